@@ -58,7 +58,7 @@ def holds(now, then):
 )
 def test_a_stored_recording_of_format_1_still_opens_whole(name, verdict, causes):
     # Never write these files anew: they stand for those that users have kept.
-    data = (Path(__file__).parent / name).read_bytes()
+    data = (Path(__file__).parents[1] / "released" / name).read_bytes()
     facts = jsonl.load(data, name)
     stored, read = ([*map(json.loads, each.splitlines()[1:])] for each in (data, jsonl.dump(facts)))
     assert all(holds(now, then) for now, then in zip(read, stored, strict=True))
