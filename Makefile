@@ -7,8 +7,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 demo: .venv/has-examples
 	cd examples/fastapi && { lagproof rehearse loses.yaml; test $$? = 1; }
 	@echo
-	@diff -u examples/fastapi/loses.yaml examples/fastapi/mended.yaml; echo
-	cd examples/fastapi && lagproof rehearse mended.yaml
+	@diff -u examples/fastapi/loses.yaml examples/fastapi/fixed.yaml; echo
+	cd examples/fastapi && lagproof rehearse fixed.yaml
 
 test: .venv/has-dev
 	.venv/bin/pytest -m 'not real_time' -n 3 --dist loadfile

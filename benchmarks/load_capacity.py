@@ -22,11 +22,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+from lagproof.diagnose.doubts import fell_behind
 from websockets.utils import accept_key
 
-from lagproof.diagnose.doubts import fell_behind
-from lagproof.events.facts import Request, StreamEnded
 from lagproof.load import protocol as p
+from lagproof.recording.facts import Request, StreamEnded
 
 NGINX = """daemon off; master_process off; pid {folder}/pid; events {{ worker_connections 8192; }}
 http {{ access_log off; keepalive_requests 1000000; client_body_temp_path {folder};

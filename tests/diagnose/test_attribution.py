@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from tests.support.facts import request, rollout
 
 KILL = f.Killed(20, "old")

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from tests.support.facts import request, rollout
 
 

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
-from lagproof.events import jsonl
+from lagproof.recording import facts as f
+from lagproof.recording import jsonl
 from lagproof.report import machine
 from tests.support.facts import PLACES, setup
 

@@ -1,5 +1,5 @@
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from tests.support.facts import PLACES, SIGNAL, request, rollout
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from tests.support.facts import PLACES, SIGNAL, request, rollout
 
 REFUSED = request(11, 11.001, "refused", connected=False)

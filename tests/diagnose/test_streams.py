@@ -2,8 +2,8 @@ import pytest
 
 from lagproof.diagnose import diagnose
 from lagproof.diagnose.streams import Streams
-from lagproof.events import facts as f
-from lagproof.events import jsonl
+from lagproof.recording import facts as f
+from lagproof.recording import jsonl
 from tests.support.facts import rollout
 
 LATE = 14.0  # The signal, after the routes have left.

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from tests.support.facts import PLACES, request, rollout
 
 REFUSED = request(11, 11, "refused", connected=False)
@@ -49,7 +49,10 @@ def test_the_tolerated_lag_ends_at_the_first_503_even_if_connections_are_still_t
         (safe(request(4, 4.1, "ok", late=0.2)), "fell behind"),
         (safe(f.Stalled(11, 0.8)), "held up"),
         (safe(request(1.2, 1.3, "status", status=404)), "before the rollout"),
-        (safe(f.Doubt(3, "a pod never became ready", "Look.")), "never became ready"),
+        (
+            safe(f.InconclusiveReason(3, "pod-not-ready", "a pod never became ready", "Look.")),
+            "never became ready",
+        ),
         (safe(f.Unhealthy(50, "new", "liveness", "HTTP 500")), "liveness check (HTTP 500)"),
         (safe(f.ContainerExited(12, "old", 1)), "web-old exited by itself"),
         (rollout(turned_away=10.06), "no request happened to take it"),
@@ -128,7 +131,7 @@ def test_a_sleep_that_is_too_short_is_never_proposed_again():
 
 
 def test_a_service_that_publishes_unready_pods_is_blamed_rather_than_hook_and_probe():
-    places = msgspec.structs.replace(PLACES, publishes_unready=f.Place("service.yaml", 9))
+    places = msgspec.structs.replace(PLACES, publishes_unready=f.SourceLocation("service.yaml", 9))
     cold = request(6, 6, "refused", "new", connected=False)
     found = diagnose(rollout(REFUSED, cold, places=places)).findings
     assert [(x.cause, x.file) for x in found] == [

@@ -14,6 +14,7 @@ import pytest
 from lagproof.cli.commands import run
 from lagproof.cluster.wiring import embedded_api
 from lagproof.controllers.placement import may_start
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import (
     DaemonSet,
     EndpointSlice,
@@ -27,11 +28,11 @@ from lagproof.kube import (
 )
 from lagproof.live import programs
 from lagproof.live.access import Destination
-from lagproof.live.errors import Refused, Undecided
-from lagproof.live.footprint import ROLE
+from lagproof.live.errors import Refused
 from lagproof.live.measurement import measure
+from lagproof.live.owned_resources import ROLE
+from lagproof.live.probe_resources import ROUTED, MeasureOptions, ProbeResources, sample
 from lagproof.live.profile_text import to_text
-from lagproof.live.stage import ROUTED, Stage, Wishes, sample
 from lagproof.live.templates import CONTAINER, PodStyle
 from lagproof.runtime import Informer
 
@@ -51,14 +52,16 @@ class Actor:
         self.work = asyncio.Queue()
 
     async def measure(self, timeout=30, style=None):
-        wishes = Wishes(style=style or PodStyle(), rounds=3, timeout=timeout)
+        options = MeasureOptions(style=style or PodStyle(), rounds=3, timeout=timeout)
         pods, daemons = Informer(self.client, Pod), Informer(self.client, DaemonSet)
         pods.subscribe(lambda change: self.work.put_nowait((self.on_pod, change.new)))
         daemons.subscribe(lambda change: self.work.put_nowait((self.on_daemons, change.new)))
         async with pods.running(), daemons.running():
             acting = asyncio.create_task(self.act())
             try:
-                return await measure(self.client, Stage("run", wishes, NODES, 9), "test", print)
+                return await measure(
+                    self.client, ProbeResources("run", options, NODES, 9), "test", print
+                )
             finally:
                 acting.cancel()
 
@@ -115,7 +118,7 @@ class Actor:
                 "left": {} if node in self.stuck else left,
             }
             await asyncio.sleep(0.02)
-        raise Undecided("it is gone", "Run again.")
+        raise Inconclusive("helper-pod-failed", "it is gone", "Run again.")
 
     async def is_clean(self):
         spaces = (await self.client.list(Namespace)).items
@@ -152,19 +155,19 @@ async def test_what_a_prober_saw_before_it_vanished_counts(actor):
 
 async def test_a_node_that_never_follows_gives_no_result(actor):
     actor.stuck = {"b"}
-    with pytest.raises(Undecided, match="the prober on b did not follow a deletion within 3 s"):
+    with pytest.raises(Inconclusive, match="the prober on b did not follow a deletion within 3 s"):
         await actor.measure(timeout=3)
 
 
 async def test_nor_does_the_loss_of_half_of_the_probers(actor):
     actor.vanishing = {"a", "b"}
-    with pytest.raises(Undecided, match="2 of 4 probers failed"):
+    with pytest.raises(Inconclusive, match="2 of 4 probers failed"):
         await actor.measure()
 
 
 async def test_nor_an_image_that_cannot_be_pulled(actor):
     actor.states["responder"] = {"waiting": {"reason": "ImagePullBackOff"}}
-    with pytest.raises(Undecided, match=r"responder-\d cannot run.*--image"):
+    with pytest.raises(Inconclusive, match=r"responder-\d cannot run.*--image"):
         await actor.measure()
 
 
@@ -177,7 +180,7 @@ async def test_nor_a_lost_connection(actor, monkeypatch):
         return await delete(kind, *arguments, **more)
 
     monkeypatch.setattr(actor.client, "delete", failing)
-    with pytest.raises(Undecided, match="no answer"):
+    with pytest.raises(Inconclusive, match="no answer"):
         await actor.measure()
 
 
@@ -226,7 +229,9 @@ async def test_a_large_cluster_is_sampled_at_a_bounded_rate():
     for most in (1, 25, 1000):
         nodes, count = await sample(cluster, PodStyle(), most)
         assert (len(set(nodes)), count) == (most, 5000)
-        assert Stage("run", Wishes(style=PodStyle()), nodes, count).rate == min(100, 1000 / most)
+        assert ProbeResources("run", MeasureOptions(style=PodStyle()), nodes, count).rate == min(
+            100, 1000 / most
+        )
     assert max(int(name[5:]) for name in nodes) > 4000
 
 

@@ -4,9 +4,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Client, Pod
 from lagproof.live import programs
-from lagproof.live.errors import Undecided
 
 POD = Pod.from_dict({"metadata": {"name": "p", "namespace": "shop"}})
 FIRST, SECOND, LAST = 'lagproof [0,{"n":0}]\n', 'lagproof [1,{"n":1}]\n', "lagproof [2,null]\n"
@@ -33,5 +33,5 @@ async def test_a_log_that_breaks_off_gives_each_report_once():
 
 @pytest.mark.parametrize(("log", "words"), [(FIRST + LAST, "rotated"), (FIRST, "it is gone")])
 async def test_a_log_with_a_part_missing_decides_nothing(log, words):
-    with pytest.raises(Undecided, match=words):
+    with pytest.raises(Inconclusive, match=words):
         await read(log)

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from lagproof.kube import Client, ConfigMap, Deployment, Forbidden, Job, Pod, Secret
-from lagproof.live import footprint
+from lagproof.live import owned_resources
 from lagproof.live.templates import PodStyle
 from tests.support import objects
 from tests.support.clusters import PROGRAMS
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.real_cluster
 MANUAL = (Path(__file__).parents[2] / "docs" / "verify.md").read_text()
 ROLE = yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", MANUAL, re.S)[1])
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-OURS = {footprint.MANAGED_BY: "lagproof"}
+OURS = {owned_resources.MANAGED_BY: "lagproof"}
 
 
 async def eventually(find):
@@ -141,7 +141,9 @@ async def test_kubernetes_removes_what_a_dead_lagproof_left_but_not_a_live_ones(
     space.kubectl("create", "namespace", space.name)
 
     def leave(name):
-        return footprint.footprint(space.client, name, space.name, PodStyle(), print, lease=4)
+        return owned_resources.open_resources(
+            space.client, name, space.name, PodStyle(), print, lease=4
+        )
 
     async def only_the_living():
         return [each.metadata.name for each in await space.list(ConfigMap)] == ["alive-data"]
@@ -149,7 +151,7 @@ async def test_kubernetes_removes_what_a_dead_lagproof_left_but_not_a_live_ones(
     async with leave("alive") as alive:
         await alive.create(ConfigMap, "data", {})
         with monkeypatch.context() as killed:
-            killed.setattr(footprint, "_removed", lambda *_: asyncio.sleep(0, True))
+            killed.setattr(owned_resources, "_removed", lambda *_: asyncio.sleep(0, True))
             async with leave("dead") as dead:
                 await dead.create(ConfigMap, "data", {})
         await eventually(only_the_living)

@@ -13,14 +13,14 @@ from websockets.asyncio.server import serve
 
 from benchmarks.servers import grpc_app
 from lagproof import live
-from lagproof.events import facts as f
-from lagproof.events.recorder import Recorder
-from lagproof.live import fleet, outside
+from lagproof.diagnose.inconclusive import Inconclusive
+from lagproof.live import job_load, outside
 from lagproof.live.address import Address, Load
-from lagproof.live.errors import Undecided
-from lagproof.live.inside import MARK
-from lagproof.live.inside.load import _Sender
+from lagproof.live.in_cluster import MARK
+from lagproof.live.in_cluster.load import _Sender
 from lagproof.load.protocol import Target
+from lagproof.recording import facts as f
+from lagproof.recording.recorder import Recorder
 from tests.support.pki import make_pki
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -60,8 +60,8 @@ async def serving(answer, *, close=False, pki=None):
 @asynccontextmanager
 async def program(load, folder, limit=60, **changes):
     settings = folder / "settings.json"
-    settings.write_text(json.dumps(fleet.settings(load) | {"limit": limit} | changes))
-    command = [sys.executable, "-BS", "-m", "inside.load", settings]  # -S: no installed package.
+    settings.write_text(json.dumps(job_load.settings(load) | {"limit": limit} | changes))
+    command = [sys.executable, "-BS", "-m", "in_cluster.load", settings]  # -S: no installed package.
     process = await asyncio.create_subprocess_exec(
         *command, cwd=Path(live.__file__).parent, stdout=asyncio.subprocess.PIPE, limit=2**24
     )
@@ -87,14 +87,14 @@ def send(request, tmp_path, monkeypatch):
         return only_requests(recorder.facts)
 
     async def from_inside(load, enough):
-        share, facts, stopped = fleet.Share(0, 1, "node"), [], False
+        share, facts, stopped = job_load.Share(0, 1, "node"), [], False
         async with program(load, tmp_path, first_answer=1) as process:
             async for line in process.stdout:
                 assert TOKEN[1].encode() not in line
                 if (report := json.loads(line[len(MARK) :])[1]) is None:
                     return only_requests(facts)
                 if why := report.get("unserved"):
-                    raise Undecided(*load.unserved(why))
+                    raise Inconclusive("never-served", *load.unserved(why))
                 facts += share.take(report, report["now"]) + share.rest()
                 if not stopped and (stopped := enough(only_requests(facts))):
                     process.terminate()
@@ -156,7 +156,7 @@ async def test_a_blind_pool_runs_into_a_closed_tls_connection(send, pki):
 async def test_a_wrong_certificate_gets_no_header(send, pki, host, authority):
     async with serving(OK, pki=pki) as (port, heard):
         url, ca = f"https://localhost:{port}", (pki / f"{authority}.crt").read_text()
-        with pytest.raises(Undecided, match="--cacert"):
+        with pytest.raises(Inconclusive, match="--cacert"):
             await send(load_of(url, "fresh", ("Host", host), TOKEN, authorities=ca), len)
     assert not heard
 
@@ -173,7 +173,7 @@ async def test_the_program_ends_by_itself_at_its_limit(tmp_path):
 
 @pytest.mark.parametrize(("error", "delay"), [(OSError, 0.05), (RuntimeError, 0)])
 async def test_a_request_that_the_program_cannot_judge_does_not_vanish(error, delay, monkeypatch):
-    sender, stop = _Sender(fleet.settings(load_of("http://localhost", "fresh"))), asyncio.Event()
+    sender, stop = _Sender(job_load.settings(load_of("http://localhost", "fresh"))), asyncio.Event()
 
     async def fail(*_):
         stop.set()
@@ -188,7 +188,7 @@ async def test_a_request_that_the_program_cannot_judge_does_not_vanish(error, de
 def test_pods_with_wrong_clocks_and_a_late_log_are_merged_onto_one():
     merged = []
     for index, skew in enumerate((-9000, 4.5)):
-        share = fleet.Share(index, 2, f"node-{index}")
+        share = job_load.Share(index, 2, f"node-{index}")
         for tick in range(30):
             at = tick / 10
             seen = {"at": at + skew, "ended": at + skew, "late": 0, "connection": 1}

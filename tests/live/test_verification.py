@@ -9,11 +9,7 @@ from aiohttp import web
 
 from lagproof import controllers
 from lagproof.apiserver import ApiServer
-from lagproof.cluster.faults import FaultProxy
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
-from lagproof.events import jsonl
-from lagproof.events.recorder import Recorder
 from lagproof.kube import Client, DaemonSet, Deployment, NotFound, Pod, StatefulSet
 from lagproof.live import verification
 from lagproof.live.address import Address, Load
@@ -21,7 +17,11 @@ from lagproof.live.errors import Refused
 from lagproof.live.templates import PodStyle
 from lagproof.live.workload import find, refuse_unfit
 from lagproof.load.protocol import Target
+from lagproof.recording import facts as f
+from lagproof.recording import jsonl
+from lagproof.recording.recorder import Recorder
 from lagproof.runtime import Manager, background
+from lagproof.testing.faults import FaultProxy
 from tests.support import objects, sets
 from tests.support.kubelet import _pinned_node
 
@@ -82,7 +82,7 @@ class World:
     def why_undecided(self):
         assert diagnose(self.recorder.facts).verdict == "inconclusive"
         assert not self.facts(f.RunFinished)
-        return " ".join(doubt.reason for doubt in self.facts(f.Doubt))
+        return " ".join(doubt.reason for doubt in self.facts(f.InconclusiveReason))
 
     async def answer(self, _request):
         return web.Response(status=self.status)
@@ -139,7 +139,7 @@ async def test_each_kind_is_restarted_and_seen_out(kind):
     assert "kubectl.kubernetes.io/restartedAt" in template["metadata"]["annotations"]
     assert (len(w.facts(f.PodAdded)), len(w.facts(f.AddressRemoved))) == (4, 2)
     assert w.facts(f.RunFinished)
-    assert not w.facts(f.Doubt)
+    assert not w.facts(f.InconclusiveReason)
     assert len(w.facts(f.EndpointsChanged)[-1].ready) == 2
     assert b"hunter2" not in jsonl.dump(w.recorder.facts)
 
@@ -187,7 +187,7 @@ async def test_a_restart_that_is_never_answered_is_not_kept_quiet(monkeypatch):
         monkeypatch.setattr(verification.Verification, "_baseline", lambda _: asyncio.sleep(0, 1))
         await w.verify(timeout=0.2)
     assert "rollout was not over" in w.why_undecided()
-    assert "kubectl rollout status" in w.facts(f.Doubt)[0].remedy
+    assert "kubectl rollout status" in w.facts(f.InconclusiveReason)[0].remedy
 
 
 async def test_redirects_alone_prove_nothing():

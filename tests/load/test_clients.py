@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from lagproof.events.recorder import Clock
-from lagproof.load import canary
+from lagproof.load import accept_probe
 from lagproof.load.clients import Client
 from lagproof.load.connection import Connection
 from lagproof.load.protocol import Backend, Configure, Target
 from lagproof.load.routes import Routes
+from lagproof.recording.recorder import Clock
 
 LONG = 3600  # A test that waited this out would hit the suite's own limit first.
 
@@ -134,7 +134,7 @@ async def test_the_canary_is_not_fooled_by_a_listener_that_no_longer_accepts():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
         backend = Backend("a", *listener.getsockname())
-        watching = asyncio.create_task(canary.watch(backend, Routes(), now))
+        watching = asyncio.create_task(accept_probe.watch(backend, Routes(), now))
         for _ in range(2):
             before_last = now()
             (await loop.sock_accept(listener))[0].close()

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from lagproof.events.facts import Doubt, Request, ServedFrom
-from lagproof.events.recorder import Clock
 from lagproof.load import protocol as p
 from lagproof.load.generator import Generator
+from lagproof.recording.facts import InconclusiveReason, Request, ServedFrom
+from lagproof.recording.recorder import Clock
 
 EPOCH = time.monotonic()
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
@@ -22,9 +22,9 @@ async def generator(server, clients=("fresh",), paths=("/",), rate=200):
     config = p.Configure(EPOCH, "web", rate, list(clients), targets, [])
     async with asyncio.TaskGroup() as tasks:
         load = Generator(config, tasks, replies.put_nowait)
-        load.obey(p.Route([server.backend]))
-        yield load.obey, replies
-        load.obey(p.Finish())
+        load.handle(p.Route([server.backend]))
+        yield load.handle, replies
+        load.handle(p.Finish())
 
 
 async def test_the_load_goes_on_while_nothing_is_answered_and_mixes_clients_and_requests(server):
@@ -71,7 +71,7 @@ async def test_a_new_pod_is_asked_before_any_route_leads_to_it(servers, failures
     old.answer_all()
     async with generator(old) as (order, replies):
         order(p.Send(3600))
-        order(p.Greet(new.backend, 3600))
+        order(p.ProbeNewPod(new.backend, 3600))
         for answer in [*[COLD] * failures, OK]:
             (await new.requests.get())[1].write(answer)
         while not isinstance(seen := await replies.get(), ServedFrom):
@@ -107,7 +107,7 @@ async def test_running_out_of_descriptors_is_not_blamed_on_the_server(server, mo
     async with generator(server) as (order, replies):
         order(p.Send(3600))
         first = await replies.get()
-    assert isinstance(first, Doubt)
+    assert isinstance(first, InconclusiveReason)
     assert "Too many open files" in first.reason
 
 
@@ -125,9 +125,9 @@ async def test_a_request_meets_the_stop_signal_by_any_way_that_is_left(
         order(p.Send(3600))
         await replies.get()
         order(p.Route([new.backend, old.backend] if routed else [new.backend]))
-        order(p.Straddle("a"))
+        order(p.SendBeforeSignal("a"))
     sent = [replies.get_nowait() for _ in range(replies.qsize())]
-    assert p.Straddling("a") in sent
+    assert p.SentBeforeSignal("a") in sent
     # What is off the schedule is never late.
     extra = [r for r in sent if isinstance(r, Request) and r.pod == "a" and not r.late]
     assert len(extra) == reached

@@ -12,12 +12,12 @@ from google.protobuf import descriptor_pb2, duration_pb2
 from hyperframe.frame import GoAwayFrame
 
 from benchmarks.servers import grpc_app
-from lagproof.events.facts import ClosedUnannounced, StreamEnded
 from lagproof.load import methods
 from lagproof.load import protocol as p
 from lagproof.load.grpc import GrpcClient
 from lagproof.load.routes import Routes
 from lagproof.load.streams import Place
+from lagproof.recording.facts import ClosedUnannounced, StreamEnded
 
 UNARY, STREAMING = p.Method(b"", streams=False), p.Method(b"", streams=True)
 HEAD = [(":status", "200"), ("content-type", "application/grpc")]

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from lagproof.events.facts import INGRESS
 from lagproof.load.clients import Client
 from lagproof.load.ingress import Ingress
 from lagproof.load.protocol import Configure, Target
 from lagproof.load.routes import Routes
+from lagproof.recording.facts import INGRESS
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 

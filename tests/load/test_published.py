@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from lagproof.events.recorder import Clock
-from lagproof.load import canary
+from lagproof.load import accept_probe
 from lagproof.load.protocol import Backend
 from lagproof.load.routes import Routes
+from lagproof.recording.recorder import Clock
 
 
 @pytest.mark.parametrize(("published", "tries"), [(True, 3), (False, 5)])
@@ -23,5 +23,5 @@ async def test_the_canary_takes_a_forwarders_close_for_a_refusal(published, trie
 
     async with await asyncio.start_server(forward, "127.0.0.1") as forwarder:
         backend = Backend("a", *forwarder.sockets[0].getsockname())
-        watched = await canary.watch(backend, routes, Clock(), published=published)
+        watched = await accept_probe.watch(backend, routes, Clock(), published=published)
     assert (len(heard), watched.turned_away is not None) == (tries, published)

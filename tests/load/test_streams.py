@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 import pytest
 from websockets.utils import accept_key
 
-from lagproof.events.facts import Request, StreamEnded
 from lagproof.load import protocol as p
 from lagproof.load.generator import Generator
 from lagproof.load.routes import Routes
 from lagproof.load.sse import EventStreamClient
 from lagproof.load.websocket import WebSocketClient
+from lagproof.recording.facts import Request, StreamEnded
 
 EVENTS = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
 CHUNKED = EVENTS + b"Transfer-Encoding: chunked\r\n\r\n9\r\ndata: 1\n\n\r\n"
@@ -50,17 +50,17 @@ async def holding(kind, server, greeting=welcome):
     replies = asyncio.Queue()
     async with asyncio.TaskGroup() as tasks:
         load = Generator(config(kind), tasks, replies.put_nowait)
-        load.obey(p.Route([server.backend]))
-        load.obey(p.Send(3600))
+        load.handle(p.Route([server.backend]))
+        load.handle(p.Send(3600))
         head, writer = await server.requests.get()
         writer.write(greeting(head))
         opened = await next_of(replies, Request)
         assert (opened.held, opened.lost) == (True, False)
-        yield load.obey, replies, writer
-        load.obey(p.Route([]))
-        load.obey(p.Gone("a"))
-        load.obey(p.Gone("b"))
-        load.obey(p.Finish())
+        yield load.handle, replies, writer
+        load.handle(p.Route([]))
+        load.handle(p.Gone("a"))
+        load.handle(p.Gone("b"))
+        load.handle(p.Finish())
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_the_fastapi_example_loses_requests_and_its_recording_says_the_same(tmp_
 
 def test_the_mended_one_loses_none_with_any_client():
     clients = ["--client=fresh", "--client=keepalive", "--client=blind"]
-    result = rehearse("mended.yaml", *clients, "--strict", cwd=FASTAPI)
+    result = rehearse("fixed.yaml", *clients, "--strict", cwd=FASTAPI)
     assert (result["verdict"], result["status"], result["lost"]) == ("pass", 0, 0), result["text"]
     assert result["tolerated_lag_s"] > 5
 

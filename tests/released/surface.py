@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from lagproof.cli.commands import lagproof
-from lagproof.events.facts import Fact
+from lagproof.recording.facts import Fact
 
 PACKAGES = ("", ".apiserver", ".drain", ".kube", ".runtime", ".testing")
 

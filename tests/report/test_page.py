@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 
 from lagproof.cli.commands import run
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
-from lagproof.events import jsonl
+from lagproof.recording import facts as f
+from lagproof.recording import jsonl
 from lagproof.report.html import to_html
 from lagproof.report.mending import Mending, Step
 from tests.rehearse.support import ROOT, needs
@@ -182,7 +182,13 @@ def test_a_real_clusters_run_has_slices_but_no_rules_or_signals(show):
 
 @pytest.mark.parametrize("facts", [[], [f.PodAdded(1, "a", "web-a"), f.PodOutput(2, "a", "boom")]])
 def test_a_run_that_never_began_says_why(show, facts):
-    page = show([setup(), *facts, f.Doubt(3, "it crashed", "See its output.", "a")])
+    page = show(
+        [
+            setup(),
+            *facts,
+            f.InconclusiveReason(3, "container-failed", "it crashed", "See its output.", "a"),
+        ]
+    )
     assert page.inner_text("h1") == "INCONCLUSIVE Deployment web: no load was sent"
     assert "It crashed." in page.inner_text(".doubt")
     assert ("boom" in page.inner_text(".notes")) == bool(facts)
@@ -218,7 +224,7 @@ def test_names_and_output_stay_text(show):
         f.PodAdded(0, "old", text),
         f.ContainerStarted(0, "old", container=text),
         f.PodOutput(16, "old", f"\x1b[31m{text}\u202e"),
-        f.Doubt(16, text, text, "old"),
+        f.InconclusiveReason(16, "container-failed", text, text, "old"),
     ]
     diagnosis = diagnose([started, *facts])
     step = Step(text, "app", text, text)
@@ -246,7 +252,7 @@ def test_a_hundred_thousand_losses_add_no_elements_and_each_can_be_reached(show)
 
 
 def test_report_writes_the_page_of_a_stored_recording(show, tmp_path):
-    recording, out, result = ROOT / "tests/events/format-1.jsonl", tmp_path / "o", tmp_path / "j"
+    recording, out, result = ROOT / "tests/released/format-1.jsonl", tmp_path / "o", tmp_path / "j"
     status = run(["report", str(recording), "--html", str(out), "--json", str(result)])
     page, expected = show(out.read_bytes()), json.loads(result.read_text())
     assert status == 1

@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from lagproof.diagnose import diagnose
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from lagproof.report import machine, terminal
 from lagproof.report.progress import progress
 from tests.support.facts import request, rollout
@@ -65,7 +65,10 @@ def test_the_terminal_leads_with_the_verdict_then_cause_remedy_and_timeline():
 @pytest.mark.parametrize("on_terminal", [True, False])
 def test_a_pods_output_cannot_steer_the_terminal(on_terminal):
     output = f.PodOutput(5, "new", "[bold]x[/nope] \x1b]0;title\x07 \x1b[2J :smile:\n")
-    text = shown(rollout(f.Doubt(5, "stuck", "Look.", "new"), output), force_terminal=on_terminal)
+    text = shown(
+        rollout(f.InconclusiveReason(5, "rollout-stuck", "stuck", "Look.", "new"), output),
+        force_terminal=on_terminal,
+    )
     assert r"[bold]x[/nope] \x1b]0;title\x07 \x1b[2J :smile:" in text
 
 

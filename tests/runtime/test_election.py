@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from lagproof.cluster.faults import FaultProxy
 from lagproof.kube import ConfigMap, Forbidden, Lease, Secret
 from lagproof.runtime import LeaderElection, LeaderElector, LeadershipLost, Running, background
 from lagproof.runtime.guard import Guard
+from lagproof.testing.faults import FaultProxy
 from tests.runtime.operators import (
     child,
     eventually,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import yaml
 
-from lagproof.cluster.faults import FaultProxy
 from lagproof.kube import Client, Namespace, ObjectMeta
 from lagproof.testing import Cluster
+from lagproof.testing.faults import FaultProxy
 from lagproof.testing.servers import add_service_account
 
 PATIENCE = 20  # Seconds. It bounds a failing test; a passing one never waits for it.

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
-PLACES = f.Places(*(f.Place("web.yaml", line) for line in range(1, 7)))
+PLACES = f.SourceLocations(*(f.SourceLocation("web.yaml", line) for line in range(1, 7)))
 ROLLOUT, DELETED, SIGNAL = 2.0, 10.0, 10.04
 
 

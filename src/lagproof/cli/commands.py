@@ -59,8 +59,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def _explain(error: Exception) -> bool:
     """Prints an error that is the user's to mend. The imports wait until there is one."""
-    from lagproof.events.jsonl import RecordingError
     from lagproof.manifest import ManifestError
+    from lagproof.recording.jsonl import RecordingError
     from lagproof.report.text import printable
     from lagproof.sandbox import SandboxError
 

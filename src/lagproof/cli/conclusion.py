@@ -9,8 +9,8 @@ from rich.console import Console
 from lagproof.cli import outputs
 from lagproof.cli.commands import STATUS
 from lagproof.diagnose import Diagnosis
-from lagproof.events import jsonl
-from lagproof.events.facts import Fact
+from lagproof.recording import jsonl
+from lagproof.recording.facts import Fact
 from lagproof.report import machine, mending, terminal
 from lagproof.report.html import to_html
 

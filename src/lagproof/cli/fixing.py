@@ -10,10 +10,10 @@ from lagproof import manifest
 from lagproof.cli.conclusion import Destinations
 from lagproof.cli.signals import run_until_interrupted
 from lagproof.diagnose import diagnose
-from lagproof.events.facts import Fact
-from lagproof.events.recorder import Recorder
-from lagproof.mend import Copies, mend
-from lagproof.mend.rounds import Trial
+from lagproof.fix import Copies, mend
+from lagproof.fix.rounds import Trial
+from lagproof.recording.facts import Fact
+from lagproof.recording.recorder import Recorder
 from lagproof.rehearse import Options, rehearse
 from lagproof.report.progress import progress
 

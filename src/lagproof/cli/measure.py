@@ -11,11 +11,11 @@ from lagproof.cli import outputs
 from lagproof.cli.commands import STATUS
 from lagproof.cli.live import cluster_options, confirm, on_cluster, pod_style, warn
 from lagproof.cli.parameters import Number
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.live.access import Destination
-from lagproof.live.errors import Undecided
 from lagproof.live.measurement import measure
+from lagproof.live.probe_resources import SERVICE, MeasureOptions, plan
 from lagproof.live.profile_text import to_text
-from lagproof.live.stage import SERVICE, Wishes, plan
 from lagproof.report.text import printable
 
 
@@ -64,7 +64,7 @@ def _namespace(_ctx: object, _param: object, value: str | None) -> str | None:
     "--nodes",
     type=click.IntRange(1, 1000),
     metavar="N",
-    default=Wishes.nodes,
+    default=MeasureOptions.nodes,
     show_default=True,
     help="Probe from at most this many nodes, picked at random.",
 )
@@ -72,7 +72,7 @@ def _namespace(_ctx: object, _param: object, value: str | None) -> str | None:
     "--rounds",
     type=click.IntRange(3, 50),
     metavar="N",
-    default=Wishes.rounds,
+    default=MeasureOptions.rounds,
     show_default=True,
     help="How many responders to delete.",
 )
@@ -80,7 +80,7 @@ def _namespace(_ctx: object, _param: object, value: str | None) -> str | None:
     "--timeout",
     type=Number(1, 900),
     metavar="SECONDS",
-    default=Wishes.timeout,
+    default=MeasureOptions.timeout,
     show_default=True,
     help="How long the pods may take to start, and the routes to follow a change.",
 )
@@ -99,13 +99,13 @@ def command_line(
     """
     outputs.check({"--profile": profile_file}, filter(None, (kubeconfig, pod_template)))
     where = Destination(context, kubeconfig)
-    wishes = Wishes(style=pod_style(image, pod_template), **chosen)
-    stage = on_cluster(where, lambda client: plan(client, wishes))
+    options = MeasureOptions(style=pod_style(image, pod_template), **chosen)
+    stage = on_cluster(where, lambda client: plan(client, options))
     to_file = profile_file != "-"
     confirm(where, stage.steps() + [f"write {profile_file}"] * to_file, yes=yes)
     try:
         profile = on_cluster(where, lambda client: measure(client, stage, context, warn))
-    except Undecided as doubt:
+    except Inconclusive as doubt:
         warn(f"\nINCONCLUSIVE  {doubt.reason}.\n  {doubt.remedy} No profile was saved.")
         return STATUS["inconclusive"]
     click.echo(printable(f"\n{to_text(profile)}"), err=not to_file)

@@ -18,8 +18,8 @@ from lagproof.cli.parameters import (
     strict_option,
 )
 from lagproof.cli.targets import Choice, make_targets
-from lagproof.events.facts import EventKind
 from lagproof.load.protocol import HTTP_CLIENTS
+from lagproof.recording.facts import EventKind
 from lagproof.rehearse import Options
 from lagproof.rehearse.options import Dataplane
 from lagproof.sandbox import KINDS

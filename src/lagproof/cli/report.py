@@ -8,7 +8,7 @@ import click
 from lagproof.cli.conclusion import Destinations, html_option
 from lagproof.cli.parameters import json_option, strict_option
 from lagproof.diagnose import diagnose
-from lagproof.events import jsonl
+from lagproof.recording import jsonl
 
 
 @click.command("report")

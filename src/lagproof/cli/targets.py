@@ -6,9 +6,9 @@ from typing import get_args
 import click
 
 from lagproof.cli.parameters import request_lines
-from lagproof.events.facts import ClientKind
 from lagproof.load import methods
 from lagproof.load.protocol import Method, Target
+from lagproof.recording.facts import ClientKind
 
 Line = tuple[str, str]  # Method and path.
 Choice = tuple[ClientKind, Line | None]

@@ -14,12 +14,12 @@ from lagproof.cli.load_options import default_rates, load_options, rate_or_defau
 from lagproof.cli.parameters import Number, file_bytes, json_option, request_lines, strict_option
 from lagproof.cli.targets import Choice, make_targets
 from lagproof.diagnose import diagnose
-from lagproof.events.recorder import Recorder
 from lagproof.live.access import Destination
 from lagproof.live.address import Address, Load
 from lagproof.live.verification import Task, Verification, prepare, steps
 from lagproof.live.workload import NAME, Rollable, kind_named
 from lagproof.load.protocol import HTTP_CLIENTS
+from lagproof.recording.recorder import Recorder
 from lagproof.report.progress import progress
 from lagproof.report.text import printable
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from lagproof import controllers
 from lagproof.apiserver import ApiServer
 from lagproof.kube import Client
-from lagproof.node import KUBELET, Host, NodeAgent, Scheduler
+from lagproof.kubelet import KUBELET, NodeAgent, NodeContext, Scheduler
 from lagproof.proxy import ServiceProxy, Table
 from lagproof.proxy.sync import Dataplane
 from lagproof.proxy.view import Changes
@@ -37,7 +37,9 @@ def node_names(count: int) -> list[str]:
 class _Node:
     """It stands before its kernel rules, if it has any, to give a sync a real one's time."""
 
-    def __init__(self, host: Host, apply_rules: ApplyRules, kernel: Dataplane | None) -> None:
+    def __init__(
+        self, host: NodeContext, apply_rules: ApplyRules, kernel: Dataplane | None
+    ) -> None:
         self._host = host
         self._apply_rules = apply_rules
         self._kernel = kernel
@@ -110,7 +112,7 @@ class Cluster:
 
 @asynccontextmanager
 async def running_cluster(
-    host: Host,
+    host: NodeContext,
     apply_rules: ApplyRules,
     nodes: Mapping[str, Dataplane | None],
     controlled_by: Collection[str],

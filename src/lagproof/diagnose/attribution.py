@@ -3,7 +3,7 @@
 from typing import Literal
 
 from lagproof.diagnose.run import EXIT_NOTICE, Container, Pod, Run
-from lagproof.events.facts import INGRESS, Request
+from lagproof.recording.facts import INGRESS, Request
 
 Cause = Literal[
     "stale-route",

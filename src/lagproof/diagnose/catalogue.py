@@ -9,7 +9,7 @@ import msgspec
 from lagproof.diagnose import serving, sidecars, stopping, streams
 from lagproof.diagnose.attribution import Cause
 from lagproof.diagnose.evidence import Advice, Evidence, Lost
-from lagproof.events.facts import Request
+from lagproof.recording.facts import Request
 
 Catalogue = dict[Cause, Callable[[Evidence, Lost], Advice | None]]
 

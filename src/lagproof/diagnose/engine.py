@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lagproof.diagnose.evidence import Evidence
 from lagproof.diagnose.run import NEVER, Pod, Run
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 _SHORTAGES = {"no-endpoints", "overload"}
 _TRIFLE = 0.25  # A node's own starts vary by this much.
@@ -12,7 +12,7 @@ _RELIST = 1  # A start that is a little late may be noticed this much later.
 _ELSEWHERE = "rehearse on a less busy machine, or with the server's command after `--`"
 
 
-def late_stops(run: Run) -> Iterator[f.Doubt]:
+def late_stops(run: Run) -> Iterator[f.InconclusiveReason]:
     """For a run with no loss: a late hook or signal works like a longer preStop sleep."""
     for pod in run.deleted_pods:
         late = pod.delay("stop")
@@ -22,7 +22,7 @@ def late_stops(run: Run) -> Iterator[f.Doubt]:
                 "be all that saved its last requests"
             )
             remedy = f"Delay the stop signal by a second more, or {_ELSEWHERE}."
-            yield f.Doubt(pod.signalled, reason, remedy)
+            yield f.InconclusiveReason(pod.signalled, "engine-delay", reason, remedy)
             return
 
 
@@ -32,7 +32,7 @@ def _needed(pod: Pod, run: Run) -> float:
     return max(run.routed_until(pod), last if last < pod.signalled else -NEVER)
 
 
-def late_starts(evidence: Evidence) -> Iterator[f.Doubt]:
+def late_starts(evidence: Evidence) -> Iterator[f.InconclusiveReason]:
     """For a run that lost requests only for want of pods, and only briefly."""
     run, losses = evidence.run, evidence.losses
     if not losses or losses.keys() - _SHORTAGES or run.workload.recreates:
@@ -46,4 +46,4 @@ def late_starts(evidence: Evidence) -> Iterator[f.Doubt]:
             "were lacking"
         )
         remedy = f"Keep more pods up, since an image pull takes longer still; or {_ELSEWHERE}."
-        yield f.Doubt(min(times), reason, remedy)
+        yield f.InconclusiveReason(min(times), "engine-delay", reason, remedy)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lagproof.diagnose.attribution import Cause
 from lagproof.diagnose.run import Run
-from lagproof.events.facts import Place, Request
+from lagproof.recording.facts import Request, SourceLocation
 
 Lost = Sequence[Request]
 
@@ -20,14 +20,14 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Advice:
-    place: Place
+    place: SourceLocation
     message: str
     fix: str
     certain: bool = False  # An error even though no request is counted under it.
     view: Literal["proxy", "ingress"] | None = None
 
 
-def unready_published(place: Place, message: str) -> Advice:
+def unready_published(place: SourceLocation, message: str) -> Advice:
     """No probe and no hook can help while the Service disregards them."""
     return Advice(
         place,

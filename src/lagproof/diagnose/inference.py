@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lagproof.diagnose.attribution import CROSSING, QUEUED, Cause
 from lagproof.diagnose.run import NEVER, POOL_CYCLE, Pod, Run
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 Window = tuple[float, float]
 

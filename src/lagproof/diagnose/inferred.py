@@ -5,20 +5,20 @@ from collections.abc import Iterator
 
 from lagproof.diagnose import streams
 from lagproof.diagnose.catalogue import Catalogue, Finding, findings
-from lagproof.diagnose.doubts import fell_behind
 from lagproof.diagnose.evidence import Advice, Evidence, Lost, unready_published
+from lagproof.diagnose.inconclusive import fell_behind
 from lagproof.diagnose.inference import Inference
 from lagproof.diagnose.run import NEVER, Run
 from lagproof.diagnose.serving import keep_capacity
 from lagproof.diagnose.stopping import ANNOUNCE
 from lagproof.diagnose.waits import MARGIN, delay_remedy, grace_for, sleep_for
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 _USUAL_LAG = 2  # No remedy counts on routes that follow sooner, however quick they were here.
 _REHEARSE = "`lagproof rehearse` sees each request's pod."
 
 
-def weigh(run: Run) -> tuple[Evidence, list[Finding], list[f.Doubt]]:
+def weigh(run: Run) -> tuple[Evidence, list[Finding], list[f.InconclusiveReason]]:
     inference = Inference(run)
     evidence = Evidence(run, dict(inference.losses), None)
     return evidence, list(findings(evidence, _Explainer(inference).catalogue())), _doubts(inference)
@@ -210,34 +210,60 @@ class _Explainer:
         return Advice(self._place, " ".join(parts), fix)
 
 
-def _doubts(inference: Inference) -> list[f.Doubt]:
+def _doubts(inference: Inference) -> list[f.InconclusiveReason]:
     run, losses = inference.run, inference.losses
-    found = list(run.all(f.Doubt))
+    found = list(run.all(f.InconclusiveReason))
     if late := fell_behind(run.requests):
         reason = f"the load fell behind: {len(late)} requests were late, by up to {max(late):.2f} s"
-        found.append(f.Doubt(0, reason, "Lower --rate, or send from a less busy machine."))
+        found.append(
+            f.InconclusiveReason(
+                0, "load-fell-behind", reason, "Lower --rate, or send from a less busy machine."
+            )
+        )
     if failed := losses.get("baseline"):
         reason = f"{len(failed)} requests failed before the rollout began"
-        found.append(f.Doubt(failed[0].at, reason, "Mend the baseline first."))
+        found.append(
+            f.InconclusiveReason(
+                failed[0].at, "baseline-failed", reason, "Mend the baseline first."
+            )
+        )
     if not found and not (run.first(f.RunFinished) and run.requests):
-        found.append(f.Doubt(0, "the run ended before the rollout did", "Verify again."))
+        found.append(
+            f.InconclusiveReason(
+                0, "run-incomplete", "the run ended before the rollout did", "Verify again."
+            )
+        )
     return found if found or losses else list(_thin(inference))
 
 
-def _thin(inference: Inference) -> Iterator[f.Doubt]:
+def _thin(inference: Inference) -> Iterator[f.InconclusiveReason]:
     """Why no loss may yet be no proof."""
     run = inference.run
     if not any(pod.deleted >= run.rollout for pod in run.deleted_pods):
-        yield f.Doubt(0, "the rollout replaced no pod", "See the workload's update strategy.")
+        yield f.InconclusiveReason(
+            0,
+            "no-pod-replaced",
+            "the rollout replaced no pod",
+            "See the workload's update strategy.",
+        )
     for at, story in inference.breakdowns[:3]:
-        yield f.Doubt(at, f"no request was lost, but {story}", "See its log.")
+        yield f.InconclusiveReason(
+            at, "container-failed", f"no request was lost, but {story}", "See its log."
+        )
     if short := _maybe_truncated(inference):
         reason = f"{short} answers with no stated length were unusually short as old pods stopped"
-        yield f.Doubt(0, reason, "Choose a request whose answer has a length, or is chunked.")
+        yield f.InconclusiveReason(
+            0,
+            "maybe-truncated",
+            reason,
+            "Choose a request whose answer has a length, or is chunked.",
+        )
     met = {stream.client for stream in _ended_by_stops(inference)}
     for kind in sorted({request.client for request in run.requests if request.held} - met):
         reason = f"no {kind} stream ended as an old pod stopped"
-        yield f.Doubt(0, reason, "Raise --streams, or choose a stream that lasts.")
+        yield f.InconclusiveReason(
+            0, "streams-untested", reason, "Raise --streams, or choose a stream that lasts."
+        )
 
 
 def _maybe_truncated(inference: Inference) -> int:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 POOL_CYCLE = 1.5  # A pool uses each of its connections at least this often.
 F = TypeVar("F", bound=f.Event)

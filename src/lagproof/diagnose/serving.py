@@ -4,7 +4,7 @@ import itertools
 
 from lagproof.diagnose.evidence import Advice, Evidence, Lost, unready_published
 from lagproof.diagnose.run import Run
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 _ONE_GAP = 1.1  # Losses that are further apart belong to separate outages, even at --rate 1.
 

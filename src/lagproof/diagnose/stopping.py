@@ -9,7 +9,7 @@ from lagproof.diagnose.evidence import Advice, Evidence, Lost, unready_published
 from lagproof.diagnose.run import NEVER, Pod, Run
 from lagproof.diagnose.serving import keep_capacity
 from lagproof.diagnose.waits import MARGIN, delay_remedy, grace_for, sleep_for
-from lagproof.events.facts import INGRESS
+from lagproof.recording.facts import INGRESS
 
 _SHELLS = ("sh", "dash", "bash", "ash", "zsh")
 _LAUNCHERS = ("npm", "npx", "pnpm", "yarn")

@@ -8,7 +8,7 @@ import msgspec
 from lagproof.diagnose import helpers
 from lagproof.diagnose.evidence import Advice, Evidence, Lost
 from lagproof.diagnose.run import Pod, Run
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 _GOODBYES = {
     "websocket": "close each WebSocket with code 1012",
@@ -82,7 +82,7 @@ def stream_cut(evidence: Evidence, lost: Lost) -> Advice | None:
     return Advice(run.workload.places.command, message, fix + helpers.hint(run))
 
 
-def untested(run: Run) -> Iterator[f.Doubt]:
+def untested(run: Run) -> Iterator[f.InconclusiveReason]:
     """With no stream open on a stopping pod, a pass would say nothing of streams."""
     held = {request.client for request in run.requests if request.held}
     met = {
@@ -93,4 +93,6 @@ def untested(run: Run) -> Iterator[f.Doubt]:
     }
     for kind in sorted(held - met):
         reason = f"no {kind} stream was open on a pod when it was deleted"
-        yield f.Doubt(0, reason, "Raise --streams, or choose a stream that lasts.")
+        yield f.InconclusiveReason(
+            0, "streams-untested", reason, "Raise --streams, or choose a stream that lasts."
+        )

@@ -9,11 +9,11 @@ from typing import Literal
 from lagproof.diagnose import inferred
 from lagproof.diagnose.attribution import Cause, cause_of
 from lagproof.diagnose.catalogue import Finding, findings
-from lagproof.diagnose.doubts import doubts
 from lagproof.diagnose.evidence import Evidence
+from lagproof.diagnose.inconclusive import doubts
 from lagproof.diagnose.run import Pod, Run
 from lagproof.diagnose.streams import Streams, summary
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -26,7 +26,7 @@ class Diagnosis:
     losses: Mapping[Cause, Sequence[f.Request]]
     tolerated_lag: float | None
     findings: list[Finding]
-    doubts: list[f.Doubt]
+    doubts: list[f.InconclusiveReason]
 
     @property
     def sent(self) -> int:
@@ -63,7 +63,7 @@ def diagnose(facts: Sequence[f.Fact], *, strict: bool = False) -> Diagnosis:
     )
 
 
-def _weigh(run: Run) -> tuple[Evidence, list[Finding], list[f.Doubt]]:
+def _weigh(run: Run) -> tuple[Evidence, list[Finding], list[f.InconclusiveReason]]:
     losses: defaultdict[Cause, list[f.Request]] = defaultdict(list)
     for request in run.requests:
         if request.lost:

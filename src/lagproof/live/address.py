@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from lagproof.events.facts import ClientKind
 from lagproof.load.protocol import Configure, Target
+from lagproof.recording.facts import ClientKind
 
 PATIENCE = 5  # Seconds that a request may take beyond its normal duration.
 FIRST_ANSWER = 15  # Seconds in which the address must have served once.

@@ -1,14 +1,5 @@
-"""The two ways in which work on a real cluster ends early."""
+"""The error with which work on a real cluster is refused before it changes anything."""
 
 
 class Refused(Exception):
-    """The user must mend something first. The message says what, and how."""
-
-
-class Undecided(Exception):
-    """The work began, but can give no answer."""
-
-    def __init__(self, reason: str, remedy: str) -> None:
-        super().__init__(reason, remedy)
-        self.reason = reason
-        self.remedy = remedy
+    """The user must correct something first. The message says what, and how."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
 
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.diagnose.waits import sleep_for
 from lagproof.kube import (
     AlreadyExists,
@@ -19,13 +20,13 @@ from lagproof.kube import (
     now,
 )
 from lagproof.kube.meta import find_condition
-from lagproof.live import programs, sightings
-from lagproof.live.errors import Refused, Undecided
-from lagproof.live.footprint import Footprint, footprint
+from lagproof.live import programs, samples
+from lagproof.live.errors import Refused
+from lagproof.live.owned_resources import OwnedResources, open_resources
+from lagproof.live.probe_resources import PORT, ROUTED, SERVICE, ProbeResources, build
 from lagproof.live.probers import Probers
 from lagproof.live.profile import SCHEMA, Profile
-from lagproof.live.sightings import Round
-from lagproof.live.stage import PORT, ROUTED, SERVICE, Stage, build
+from lagproof.live.samples import Round
 from lagproof.runtime import Informer, background
 
 K = TypeVar("K", Pod, EndpointSlice)
@@ -35,21 +36,25 @@ _NAMED = 3
 
 
 async def measure(
-    client: Client, stage: Stage, context: str, say: Callable[[str], None]
+    client: Client, stage: ProbeResources, context: str, say: Callable[[str], None]
 ) -> Profile:
-    """Raises `Refused` if the cluster rejects what it is given, and otherwise `Undecided`."""
-    wishes = stage.wishes
+    """Raises `Refused` if the cluster rejects what it is given, and otherwise `Inconclusive`."""
+    options = stage.options
     try:
-        async with footprint(client, stage.name, wishes.namespace, wishes.style, say) as made:
+        async with open_resources(
+            client, stage.name, options.namespace, options.style, say
+        ) as made:
             service = await build(made, stage)
-            if wishes.url:
+            if options.url:
                 address = f"{service.spec.cluster_ip}, port {PORT}"
                 say(f"--url must lead to Service {made.namespace}/{SERVICE} ({address}).")
             measurement = _Measurement(made, stage, say)
             async with asyncio.timeout(stage.limit):
                 await measurement.run()
     except TimeoutError:
-        raise Undecided(f"the run took more than {stage.limit} s", "Raise --timeout.") from None
+        raise Inconclusive(
+            "timeout", f"the run took more than {stage.limit} s", "Raise --timeout."
+        ) from None
     except AlreadyExists as error:
         raise Refused(f"{error}. Is another measurement running in that namespace?") from None
     except (Forbidden, Invalid) as error:
@@ -57,14 +62,16 @@ async def measure(
     except KubeError as error:
         if isinstance(error, NotFound) and error.details.kind == "namespaces":
             raise Refused(f"{error}. Create it, or leave out --namespace.") from None
-        raise Undecided(f"a request to the API server failed: {error}", "Measure again.") from None
+        raise Inconclusive(
+            "api-server-lost", f"a request to the API server failed: {error}", "Measure again."
+        ) from None
     return summary(stage, context, measurement.probers, measurement.rounds)
 
 
-def summary(stage: Stage, context: str, probers: Probers, rounds: list[Round]) -> Profile:
+def summary(stage: ProbeResources, context: str, probers: Probers, rounds: list[Round]) -> Profile:
     """What a prober saw before it failed still counts: it may have been the slowest."""
-    service = sightings.lags(list(probers.nodes.values()), rounds)
-    ingress = sightings.lags([probers.url], rounds) if stage.wishes.url else None
+    service = samples.lags(list(probers.nodes.values()), rounds)
+    ingress = samples.lags([probers.url], rounds) if stage.options.url else None
     return Profile(
         schema=SCHEMA,
         context=context,
@@ -74,13 +81,15 @@ def summary(stage: Stage, context: str, probers: Probers, rounds: list[Round]) -
         service=service,
         ingress=ingress,
         recommended_sleep_s=sleep_for(max(way.removal.max_s for way in (service, ingress) if way)),
-        slowest_nodes=sightings.slowest(probers.nodes, rounds),
+        slowest_nodes=samples.slowest(probers.nodes, rounds),
         unmeasured=dict(sorted(probers.unmeasured.items())),
     )
 
 
 class _Measurement:
-    def __init__(self, made: Footprint, stage: Stage, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, made: OwnedResources, stage: ProbeResources, say: Callable[[str], None]
+    ) -> None:
         self._changed = asyncio.Event()
         self.probers = Probers(made.client, stage, self._changed.set)
         self.rounds: list[Round] = []
@@ -100,7 +109,7 @@ class _Measurement:
         self._slices = informer(EndpointSlice, "service")  # A slice has its Service's labels.
 
     async def run(self) -> None:
-        wishes = self._stage.wishes
+        options = self._stage.options
         async with (
             background() as start,
             self._responders.running(),
@@ -111,10 +120,10 @@ class _Measurement:
             self._say("Starting the pods.")
             await self._start()
             await self._route_to(0)
-            if wishes.url:
-                start(self.probers.probe(wishes.url))
+            if options.url:
+                start(self.probers.probe(options.url))
             await self._followed(0)
-            for old in range(wishes.rounds):
+            for old in range(options.rounds):
                 if old and old % 2 == 0:
                     await asyncio.sleep(self._pause())
                 await self._replace(old)
@@ -126,14 +135,14 @@ class _Measurement:
         def unready() -> list[str]:
             pods = self._responders.store.objects()
             ready = {pod.metadata.name for pod in pods if programs.has_started(pod) and pod.ready}
-            names = map(self._stage.responder, range(self._stage.wishes.rounds + 1))
+            names = map(self._stage.responder, range(self._stage.options.rounds + 1))
             return [name for name in names if name not in ready]
 
         await self._until(lambda: not unready() and not silent())
         if late := unready():
             pods = [p for p in self._responders.store.objects() if p.metadata.name == late[0]]
             reason = f"pod {late[0]} was not ready {self._in_time} ({_why_waiting(pods)})"
-            raise Undecided(reason, f"Raise --timeout. {programs.REMEDY}")
+            raise Inconclusive("helper-pod-failed", reason, f"Raise --timeout. {programs.REMEDY}")
         for node in silent():
             self.probers.give_up_on(node, f"no report came {self._in_time}")
 
@@ -147,7 +156,7 @@ class _Measurement:
         through = "".join(
             f", {lag:.2f} s through --url" for lag in self.probers.url.removals([this])
         )
-        self._say(f"Round {old + 1} of {self._stage.wishes.rounds}: {max(lags):.2f} s{through}")
+        self._say(f"Round {old + 1} of {self._stage.options.rounds}: {max(lags):.2f} s{through}")
 
     def _pause(self) -> float:
         """How long until every proxy's floor has passed, so that it syncs at once for a new pod.
@@ -158,7 +167,7 @@ class _Measurement:
         first, second = (each.old for each in self.rounds[-2:])
         ends = [(each.left(first), each.left(second)) for each in self.probers.active.values()]
         over = max(2 * end - before for before, end in ends if before and end)
-        return min(over + _SLACK - time.monotonic(), self._stage.wishes.timeout)
+        return min(over + _SLACK - time.monotonic(), self._stage.options.timeout)
 
     async def _route_to(self, number: int) -> float:
         """Returns once a slice has the responder: a sooner deletion could share that change."""
@@ -172,7 +181,9 @@ class _Measurement:
         await self._client.patch(Pod, name, patch, namespace=self._namespace)
         if not await self._until(listed):
             reason = f"no EndpointSlice was seen to list pod {name} {self._in_time}"
-            raise Undecided(reason, "See that the control plane is well, or raise --timeout.")
+            raise Inconclusive(
+                "timeout", reason, "See that the control plane is well, or raise --timeout."
+            )
         return began
 
     async def _followed(self, number: int) -> None:
@@ -183,24 +194,26 @@ class _Measurement:
             return [node for node, each in probers.active.items() if not each.reaches_only(number)]
 
         def url_followed() -> bool:
-            return not self._stage.wishes.url or probers.url.reaches_only(number)
+            return not self._stage.options.url or probers.url.reaches_only(number)
 
         if await self._until(lambda: not behind() and url_followed()):
             return
         what = "follow a deletion" if number else f"reach Service {SERVICE}"
         if nodes := behind():
-            raise Undecided(
+            raise Inconclusive(
+                "timeout",
                 f"{_some(nodes)} did not {what} {self._in_time}",
                 "Look at the proxy there and at network policies, or raise --timeout.",
             )
-        raise Undecided(
+        raise Inconclusive(
+            "timeout",
             f"--url did not {what} {self._in_time} ({probers.url_fault or 'it still answers'})",
             f"Route it to port {PORT} of that Service in {self._namespace}, or raise --timeout.",
         )
 
     async def _until(self, done: Callable[[], bool]) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._stage.wishes.timeout):
+            async with asyncio.timeout(self._stage.options.timeout):
                 while True:
                     self._changed.clear()
                     self.probers.check()
@@ -211,7 +224,7 @@ class _Measurement:
 
     @property
     def _in_time(self) -> str:
-        return f"within {self._stage.wishes.timeout:g} s"
+        return f"within {self._stage.options.timeout:g} s"
 
 
 def _why_waiting(pods: Collection[Pod]) -> str:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
-from lagproof.events import facts as f
-from lagproof.events.recorder import Recorder
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Client, EndpointSlice, Event, Pod
 from lagproof.kube.services import SERVICE_NAME_LABEL
-from lagproof.live.errors import Undecided
 from lagproof.live.watching import follow
 from lagproof.live.workload import Rollable, Subject
+from lagproof.recording import facts as f
+from lagproof.recording.recorder import Recorder
 
 
 class Observer:
@@ -49,7 +49,11 @@ class Observer:
 
     def _on_workload(self, workload: Rollable, gone: bool) -> None:
         if gone or workload.metadata.uid != self.workload.metadata.uid:
-            raise Undecided(f"{self._subject} was deleted", "Verify a rollout that keeps it.")
+            raise Inconclusive(
+                "workload-changed",
+                f"{self._subject} was deleted",
+                "Verify a rollout that keeps it.",
+            )
         self.workload = workload
 
     def _on_pod(self, pod: Pod, gone: bool) -> None:

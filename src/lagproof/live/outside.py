@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from lagproof.events import facts as f
-from lagproof.events.recorder import Recorder
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.live.address import FIRST_ANSWER, PATIENCE, Load
-from lagproof.live.errors import Undecided
 from lagproof.load import protocol
 from lagproof.load.generator import Generator
 from lagproof.load.remote import Remote
+from lagproof.recording import facts as f
+from lagproof.recording.recorder import Recorder
 from lagproof.runtime import background
 
 Finish = Callable[[], Awaitable[None]]  # Stops sending, and waits for the running requests.
@@ -22,23 +22,23 @@ _RESOLVE_EVERY = 5
 
 @asynccontextmanager
 async def sending(load: Load, recorder: Recorder) -> AsyncIterator[Finish]:
-    """The block begins once the load has. `Undecided` may interrupt it."""
+    """The block begins once the load has. `Inconclusive` may interrupt it."""
     remote = Remote(load.address.host, load.address.port, load.tls_name, load.authorities)
     try:
         await remote.resolve()
     except OSError as error:
-        raise Undecided(*load.unserved(error.strerror or "no address")) from None
+        raise Inconclusive("never-served", *load.unserved(error.strerror or "no address")) from None
     serving: asyncio.Future[protocol.Serving] = asyncio.Future()
-    doubted: asyncio.Future[f.Doubt] = asyncio.Future()
+    doubted: asyncio.Future[f.InconclusiveReason] = asyncio.Future()
     finished = asyncio.Event()
 
-    def hear(reply: protocol.Reply) -> None:
+    def on_reply(reply: protocol.Reply) -> None:
         match reply:
             case f.Request():
                 recorder.add(msgspec.structs.replace(reply, pod=None))
             case f.StreamEnded() | f.ClosedUnannounced():
                 recorder.add(msgspec.structs.replace(reply, pod=""))
-            case f.Doubt() if not doubted.done():
+            case f.InconclusiveReason() if not doubted.done():
                 doubted.set_result(reply)
             case protocol.Serving() if not serving.done():
                 serving.set_result(reply)
@@ -51,13 +51,13 @@ async def sending(load: Load, recorder: Recorder) -> AsyncIterator[Finish]:
         try:
             async with asyncio.TaskGroup() as tasks:
                 config = load.configuration(recorder.now.epoch)
-                made.set_result(Generator(config, tasks, hear, routes=remote))
+                made.set_result(Generator(config, tasks, on_reply, routes=remote))
                 doubt = await doubted
-                raise Undecided(doubt.reason, doubt.remedy)
-        except* Undecided as errors:
+                raise Inconclusive(doubt.code, doubt.reason, doubt.remedy)
+        except* Inconclusive as errors:
             raise errors.exceptions[0] from None
         except* OSError as errors:
-            raise Undecided(*load.unserved(str(errors.exceptions[0]))) from None
+            raise Inconclusive("never-served", *load.unserved(str(errors.exceptions[0]))) from None
 
     async def follow_name() -> None:
         while True:
@@ -66,16 +66,18 @@ async def sending(load: Load, recorder: Recorder) -> AsyncIterator[Finish]:
                 await remote.resolve()
 
     async def finish() -> None:
-        generator.obey(protocol.Finish())
+        generator.handle(protocol.Finish())
         await finished.wait()
 
     async with background() as start:
         start(generate())
         start(follow_name())
         generator = await made
-        generator.obey(protocol.AwaitServing(FIRST_ANSWER))
+        generator.handle(protocol.AwaitServing(FIRST_ANSWER))
         first = await serving
         for why in first.silent.values():
-            raise Undecided(*load.unserved(f"TLS: {p}" if (p := remote.tls_problem) else why))
-        generator.obey(protocol.Send(first.slowest + PATIENCE))
+            raise Inconclusive(
+                "never-served", *load.unserved(f"TLS: {p}" if (p := remote.tls_problem) else why)
+            )
+        generator.handle(protocol.Send(first.slowest + PATIENCE))
         yield finish

@@ -7,22 +7,22 @@ from typing import Any
 
 import aiohttp
 
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Client, Pod
 from lagproof.live import programs
-from lagproof.live.errors import Undecided
-from lagproof.live.inside.prober import AGENT, Tracker, signer
-from lagproof.live.sightings import Sightings
-from lagproof.live.stage import URL_RATE, Stage
+from lagproof.live.in_cluster.prober import AGENT, Tracker, signer
+from lagproof.live.probe_resources import URL_RATE, ProbeResources
+from lagproof.live.samples import Samples
 
 _URL_PATIENCE = 5
 _URL_PROOF = 40  # More than for a node: only one of an ingress's replicas may still be late.
 
 
 class Probers:
-    def __init__(self, client: Client, stage: Stage, changed: Callable[[], None]) -> None:
-        self.nodes = {node: Sightings() for node in stage.nodes}
+    def __init__(self, client: Client, stage: ProbeResources, changed: Callable[[], None]) -> None:
+        self.nodes = {node: Samples() for node in stage.nodes}
         self.unmeasured: dict[str, str] = {}
-        self.url = Sightings()
+        self.url = Samples()
         self.url_fault = ""  # What was wrong with the last probe.
         self._client = client
         self._stage = stage
@@ -30,7 +30,7 @@ class Probers:
         self._followed: set[str] = set()
 
     @property
-    def active(self) -> dict[str, Sightings]:
+    def active(self) -> dict[str, Samples]:
         return {node: each for node, each in self.nodes.items() if node not in self.unmeasured}
 
     def meet(self, pod: Pod | None, start: Callable[[Coroutine[Any, Any, None]], None]) -> None:
@@ -43,7 +43,7 @@ class Probers:
             if programs.has_started(pod):
                 self._followed.add(node)
                 start(self._follow(node, pod))
-        except Undecided as why:
+        except Inconclusive as why:
             self.give_up_on(node, why.reason)
 
     def give_up_on(self, node: str, why: str) -> None:
@@ -54,7 +54,8 @@ class Probers:
         """A few nodes may fail, as some always do in a large cluster. The report names them."""
         if len(self.unmeasured) * 2 >= len(self.nodes):
             node, why = next(iter(self.unmeasured.items()))
-            raise Undecided(
+            raise Inconclusive(
+                "helper-pod-failed",
                 f"{len(self.unmeasured)} of {len(self.nodes)} probers failed; on {node}, {why}",
                 f"See that `kubectl logs` works. {programs.REMEDY}",
             )
@@ -66,7 +67,7 @@ class Probers:
                     return
                 self.nodes[node].hear(report, time.monotonic())
                 self._changed()
-        except Undecided as why:
+        except Inconclusive as why:
             self.give_up_on(node, why.reason)
 
     async def probe(self, url: str) -> None:

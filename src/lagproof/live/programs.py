@@ -1,4 +1,4 @@
-"""Gets a program of `inside` into a stock Python image, and what it reports out again.
+"""Gets a program of `in_cluster` into a stock Python image, and what it reports out again.
 
 The source goes in a ConfigMap. Reports come back through the pod's log, which needs no open port.
 """
@@ -8,12 +8,12 @@ import json
 from collections.abc import AsyncIterator
 from importlib import resources
 
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Client, ConfigMap, KubeError, NotFound, Pod, Secret
 from lagproof.kube.meta import Json
 from lagproof.live.access import Need
-from lagproof.live.errors import Undecided
-from lagproof.live.footprint import Footprint
-from lagproof.live.inside import MARK
+from lagproof.live.in_cluster import MARK
+from lagproof.live.owned_resources import OwnedResources
 from lagproof.live.templates import CONTAINER
 
 _HOME = "/lagproof"
@@ -34,13 +34,13 @@ def needs(namespace: str, *, secret: bool = False) -> list[Need]:
 
 
 async def install(
-    made: Footprint, program: str, settings: Json, *, limit: float, secret: bool = False
+    made: OwnedResources, program: str, settings: Json, *, limit: float, secret: bool = False
 ) -> Json:
-    """Returns the layer of a pod template that runs `inside/PROGRAM.py`, for `limit` s at most.
+    """Returns the layer of a pod template that runs `in_cluster/PROGRAM.py`, for `limit` s at most.
 
     With `secret`, the settings go in a Secret. The program's name is the objects' role.
     """
-    folder = resources.files("lagproof.live.inside")
+    folder = resources.files("lagproof.live.in_cluster")
     files = {each.name: each.read_text() for each in folder.iterdir() if each.name.endswith(".py")}
     given = {"settings.json": json.dumps(settings | {"limit": limit})}
     data = files if secret else files | given
@@ -51,17 +51,25 @@ async def install(
         sources.append({"secret": {"name": kept.metadata.name}})
     container = {
         "name": CONTAINER,
-        "command": ["python3", "-B", "-m", f"inside.{program}", f"{_HOME}/inside/settings.json"],
+        "command": [
+            "python3",
+            "-B",
+            "-m",
+            f"in_cluster.{program}",
+            f"{_HOME}/in_cluster/settings.json",
+        ],
         "workingDir": _HOME,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "lagproof", "mountPath": f"{_HOME}/inside", "readOnly": True}],
+        "volumeMounts": [
+            {"name": "lagproof", "mountPath": f"{_HOME}/in_cluster", "readOnly": True}
+        ],
     }
     volume = {"name": "lagproof", "projected": {"sources": sources}}
     return {"spec": {"containers": [container], "volumes": [volume]}}
 
 
 def has_started(pod: Pod) -> bool:
-    """Whether its log can be read. Raises `Undecided` if waiting for that is pointless."""
+    """Whether its log can be read. Raises `Inconclusive` if waiting for that is pointless."""
     for status in pod.status.container_statuses:
         if status.name == CONTAINER:
             waiting, ended = status.state.waiting, status.state.terminated
@@ -72,12 +80,16 @@ def has_started(pod: Pod) -> bool:
                 why = f"{ended.reason}, code {ended.exit_code}: {'' if MARK in last else last}"
             else:
                 return waiting is None
-            raise Undecided(f"pod {pod.metadata.name} cannot run ({why.strip(': ')})", REMEDY)
+            raise Inconclusive(
+                "helper-pod-failed",
+                f"pod {pod.metadata.name} cannot run ({why.strip(': ')})",
+                REMEDY,
+            )
     return False
 
 
 async def reports(client: Client, pod: Pod) -> AsyncIterator[Json]:
-    """Each report once and in order, until the program's last. Raises `Undecided` at a gap."""
+    """Each report once and in order, until the program's last. Raises `Inconclusive` at a gap."""
     meta, expected, failures = pod.metadata, 0, 0
     while True:
         why = "its log ended early"
@@ -89,7 +101,9 @@ async def reports(client: Client, pod: Pod) -> AsyncIterator[Json]:
                     number, report = json.loads(line[len(MARK) :])
                     if number > expected:
                         reason = f"part of the log of pod {meta.name} was rotated away"
-                        raise Undecided(reason, "Make the run shorter or lighter.")
+                        raise Inconclusive(
+                            "helper-pod-failed", reason, "Make the run shorter or lighter."
+                        )
                     if number == expected:
                         if report is None:
                             return
@@ -100,5 +114,9 @@ async def reports(client: Client, pod: Pod) -> AsyncIterator[Json]:
         except (KubeError, ValueError) as error:
             why = str(error)
         if (failures := failures + 1) > _RETRIES:
-            raise Undecided(f"the results of pod {meta.name} are incomplete: {why}", "Run again.")
+            raise Inconclusive(
+                "helper-pod-failed",
+                f"the results of pod {meta.name} are incomplete: {why}",
+                "Run again.",
+            )
         await asyncio.sleep(0.2 * failures)

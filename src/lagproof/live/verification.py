@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from lagproof.events import facts as f
-from lagproof.events.recorder import Recorder
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import (
     ApiError,
     Client,
@@ -24,13 +23,15 @@ from lagproof.kube import (
     TransportError,
     now,
 )
-from lagproof.live import fleet, footprint, outside, programs
+from lagproof.live import job_load, outside, owned_resources, programs
 from lagproof.live.access import Need, require
 from lagproof.live.address import Load
-from lagproof.live.errors import Refused, Undecided
+from lagproof.live.errors import Refused
 from lagproof.live.observer import Observer
 from lagproof.live.templates import PodStyle
 from lagproof.live.workload import Rollable, Subject, find, refuse_unfit, selects
+from lagproof.recording import facts as f
+from lagproof.recording.recorder import Recorder
 from lagproof.runtime import background
 
 _POLL = 0.05
@@ -56,7 +57,7 @@ class Task:
     watch: bool = False
     timeout: float = 600  # For the whole load.
     style: PodStyle = field(default_factory=PodStyle)
-    run_name: str = field(default_factory=lambda: footprint.new_name("verify"))
+    run_name: str = field(default_factory=lambda: owned_resources.new_name("verify"))
 
 
 async def prepare(client: Client, task: Task) -> Subject:
@@ -68,20 +69,22 @@ async def prepare(client: Client, task: Task) -> Subject:
         *(Need(kind, "list watch", namespace) for kind in (Pod, EndpointSlice, Event)),
     ]
     if load.senders:
-        needs += footprint.needs(namespace) + programs.needs(
+        needs += owned_resources.needs(namespace) + programs.needs(
             namespace, secret=load.may_hold_secrets
         )
-        if len(json.dumps(fleet.settings(load))) > _LARGEST:
+        if len(json.dumps(job_load.settings(load))) > _LARGEST:
             raise Refused("The requests are too large for --in-cluster. Give a smaller --body.")
     await require(client, needs, "docs/verify.md")
     subject = await find(client, task.kind, task.name, namespace, load.address)
     refuse_unfit(subject, restart=not task.watch)
     if load.senders:
-        await _refuse_selected(footprint.Footprint(client, task.run_name, namespace, task.style))
+        await _refuse_selected(
+            owned_resources.OwnedResources(client, task.run_name, namespace, task.style)
+        )
     return subject
 
 
-async def _refuse_selected(made: footprint.Footprint) -> None:
+async def _refuse_selected(made: owned_resources.OwnedResources) -> None:
     """The load's pods are Ready and serve nothing, so a Service's share for them would be lost."""
     labels = made.template("load")["metadata"]["labels"]
     for service in (await made.client.list(Service, namespace=made.namespace)).items:
@@ -168,13 +171,17 @@ class Verification:
         self._record(_setup(self._task, self._subject))
         try:
             await self._run()
-        except Undecided as why:
-            self._record(f.Doubt(self._now(), why.reason, why.remedy))
+        except Inconclusive as why:
+            self._record(f.InconclusiveReason(self._now(), why.code, why.reason, why.remedy))
         except KubeError as error:
             if isinstance(error, ApiError) and error.code in (400, 403, 422) and not self._rolling:
                 raise Refused(f"Nothing was restarted. The cluster refused: {error}") from None
             reason = f"the connection to the API server was lost ({error})"
-            self._record(f.Doubt(self._now(), reason, self._what_now("Verify again.")))
+            self._record(
+                f.InconclusiveReason(
+                    self._now(), "api-server-lost", reason, self._what_now("Verify again.")
+                )
+            )
         except asyncio.CancelledError:
             if self._changed:
                 self._tell(self._what_now("").strip())
@@ -190,11 +197,11 @@ class Verification:
         async with AsyncExitStack() as stack:
             if task.load.senders:
                 made = await stack.enter_async_context(
-                    footprint.footprint(
+                    owned_resources.open_resources(
                         client, task.run_name, subject.namespace, task.style, self._tell
                     )
                 )
-                sending = fleet.sending(task.load, self._recorder, made, task.timeout)
+                sending = job_load.sending(task.load, self._recorder, made, task.timeout)
             else:
                 sending = outside.sending(task.load, self._recorder)
             start = await stack.enter_async_context(background())
@@ -247,18 +254,20 @@ class Verification:
             )
             if self._is_changed():
                 reason = f"{self._subject} changed before the baseline was complete"
-                raise Undecided(reason, "Start lagproof some seconds before the deploy.")
+                raise Inconclusive(
+                    "workload-changed", reason, "Start lagproof some seconds before the deploy."
+                )
             await self._until(lambda: self._last_loss or len(self._answered) == len(load.targets))
             if self._last_loss:
                 return False
             if self._redirects_only and not self._subject.addressed:
                 reason = "every answer is a redirect, which an ingress may give with no pod's help"
-                raise Undecided(reason, "Give the --url that it redirects to.")
+                raise Inconclusive("only-redirects", reason, "Give the --url that it redirects to.")
             before, after = latencies[-2 * batch : -batch], latencies[-batch:]
             if statistics.median(after) - statistics.median(before) < _GROWTH:
                 return True
         reason = f"with no rollout, latency kept growing, to {statistics.median(after):.1f} s"
-        raise Undecided(reason, "Lower --rate.")
+        raise Inconclusive("baseline-overloaded", reason, "Lower --rate.")
 
     def _is_changed(self) -> bool:
         return self._seen.workload.spec.template != self._subject.workload.spec.template
@@ -285,7 +294,9 @@ class Verification:
         meta = self._subject.workload.metadata
         if not self._seen.workload.rolled_out:
             reason = f"{self._subject} is no longer fully available, so it was not restarted"
-            raise Undecided(reason, "See its pods, and lower --rate if the load is the cause.")
+            raise Inconclusive(
+                "pod-not-ready", reason, "See its pods, and lower --rate if the load is the cause."
+            )
         # It may have been paused since the question. A restart would then wait for its resumption.
         refuse_unfit(replace(self._subject, workload=self._seen.workload), restart=True)
         stamp = {"annotations": {"kubectl.kubernetes.io/restartedAt": now().isoformat()}}
@@ -318,10 +329,10 @@ class Verification:
             if self._is_over() and await self._seen.is_current():
                 return
 
-    def _stuck(self, when: str) -> Undecided:
+    def _stuck(self, when: str) -> Inconclusive:
         if not (self._rolling or self._changed):
             what = "no deploy had begun" if self._task.watch else "the baseline was not complete"
-            return Undecided(f"{when}, {what}", "Raise --timeout.")
+            return Inconclusive("timeout", f"{when}, {what}", "Raise --timeout.")
         reason = f"the rollout was not over {when}"
         for uid, pod in self._seen.pods.items():
             if pod.metadata.terminating or not pod.ready:
@@ -330,4 +341,6 @@ class Verification:
                 state = "still terminating" if pod.metadata.terminating else "not Ready"
                 reason += f": pod {pod.metadata.name} is {state}" + (f" ({why})" if why else "")
                 break
-        return Undecided(reason, self._what_now("If it is only slow, raise --timeout."))
+        return Inconclusive(
+            "rollout-stuck", reason, self._what_now("If it is only slow, raise --timeout.")
+        )

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from lagproof.events import facts as f
 from lagproof.kube import (
     Client,
     Container,
@@ -17,6 +16,7 @@ from lagproof.kube import (
 from lagproof.kube.containers import action_of, pre_stop_of
 from lagproof.live.address import Address
 from lagproof.live.errors import Refused
+from lagproof.recording import facts as f
 
 Rollable = Deployment | StatefulSet | DaemonSet
 
@@ -72,7 +72,7 @@ class Subject:
 
     def describe(self, successor: Rollable | None = None) -> f.Workload:
         """Old pods stop as this template says. New ones start as the successor's does."""
-        workload, place = self.workload, f.Place(str(self), 0)
+        workload, place = self.workload, f.SourceLocation(str(self), 0)
         old, new = (Pod.from_dict(w.spec.template) for w in (workload, successor or workload))
         server, sidecars = self.server(old), old.spec.sidecars
         hook = pre_stop_of(server)
@@ -93,7 +93,9 @@ class Subject:
                 for each in (*sidecars, *old.spec.containers)
                 if each is not server
             ),
-            places=f.Places(place, place, place, place, place, place, place if unready else None),
+            places=f.SourceLocations(
+                place, place, place, place, place, place, place if unready else None
+            ),
         )
 
 

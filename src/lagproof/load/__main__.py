@@ -7,11 +7,11 @@ import socket
 
 import msgspec
 
-from lagproof.events.facts import Request, StreamEnded
 from lagproof.load.flows import Flows
 from lagproof.load.generator import Generator
 from lagproof.load.limits import allow_many_sockets
-from lagproof.load.protocol import Configure, Order, Reply
+from lagproof.load.protocol import Command, Configure, Reply
+from lagproof.recording.facts import Request, StreamEnded
 
 _BATCH = 0.005
 
@@ -40,13 +40,13 @@ async def serve(channel: socket.socket) -> None:
     _, given, _, _ = socket.recv_fds(channel, 1, 1)
     flows = Flows(socket.socket(fileno=given[0])) if given else None
     reader, writer = await asyncio.open_connection(sock=channel, limit=2**30)
-    decoder = msgspec.json.Decoder(Order)
+    decoder = msgspec.json.Decoder(Command)
     config = msgspec.json.decode(await reader.readline(), type=Configure)
     async with asyncio.TaskGroup() as tasks:
         load = Generator(config, tasks, _Replies(writer).add, flows)
         async for line in reader:
-            load.obey(decoder.decode(line))
-        os._exit(0)  # Nobody is left to hear of the requests that are still running.
+            load.handle(decoder.decode(line))
+        os._exit(0)  # Nobody is left to on_reply of the requests that are still running.
 
 
 if __name__ == "__main__":

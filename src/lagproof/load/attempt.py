@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from lagproof.events.facts import ClientKind, Request
-from lagproof.events.recorder import Clock
 from lagproof.load.connection import Answer, Connection
 from lagproof.load.dialing import Unreached, dial
 from lagproof.load.protocol import Backend, Configure, Reply
 from lagproof.load.routes import Hop, Routes
+from lagproof.recording.facts import ClientKind, Request
+from lagproof.recording.recorder import Clock
 
 POOL_SIZE = 30
 

@@ -11,8 +11,8 @@ import h2.errors
 import h2.events
 import h2.exceptions
 
-from lagproof.events.facts import Outcome
 from lagproof.load.connection import Connection
+from lagproof.recording.facts import Outcome
 
 _FRAME_HEAD = 9
 _SETTINGS, _GOAWAY = 4, 7

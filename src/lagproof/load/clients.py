@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from lagproof.events.facts import ClientKind, ClosedUnannounced, Request
 from lagproof.load.attempt import Attempt, BaseClient
 from lagproof.load.connection import Answer, Connection, Upload
 from lagproof.load.pool import Pool
 from lagproof.load.protocol import Backend, Configure, Reply
 from lagproof.load.routes import Routes
+from lagproof.recording.facts import ClientKind, ClosedUnannounced, Request
 
 
 class Client(BaseClient):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import httptools
 
-from lagproof.events.facts import Outcome
 from lagproof.load.protocol import Backend
+from lagproof.recording.facts import Outcome
 
 _numbers = itertools.count(1)
 _UPLOAD_STEP = 0.1

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable
 
-from lagproof.events.facts import INGRESS
 from lagproof.load.connection import Answer, Connection
 from lagproof.load.protocol import Backend
 from lagproof.load.routes import Routes
+from lagproof.recording.facts import INGRESS
 
 
 class Unreached(Exception):

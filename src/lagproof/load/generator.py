@@ -5,9 +5,7 @@ import itertools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from lagproof.events.facts import ClientKind, Doubt, Request, ServedFrom
-from lagproof.events.recorder import Clock
-from lagproof.load import canary, outside
+from lagproof.load import accept_probe, outside
 from lagproof.load.attempt import BaseClient
 from lagproof.load.clients import Client
 from lagproof.load.flows import Flows
@@ -18,25 +16,27 @@ from lagproof.load.protocol import (
     Align,
     AwaitServing,
     Backend,
+    Command,
     Configure,
     Finish,
     Finished,
     Gone,
-    Greet,
-    Introduce,
-    Order,
+    ProbeNewPod,
+    RegisterPodIP,
     Reply,
     Route,
     Send,
+    SendBeforeSignal,
+    SentBeforeSignal,
     Serving,
-    Straddle,
-    Straddling,
     Watch,
 )
 from lagproof.load.routes import Routes
 from lagproof.load.sse import EventStreamClient
 from lagproof.load.streams import HeldStreams, StreamClient
 from lagproof.load.websocket import WebSocketClient
+from lagproof.recording.facts import ClientKind, InconclusiveReason, Request, ServedFrom
+from lagproof.recording.recorder import Clock
 
 _NOT_YET = (502, 503, 504)  # How a server that is still warming up answers.
 _RETRY = 0.05
@@ -77,12 +77,12 @@ class Generator:
         self._served: set[tuple[str | None, int]] = set()
         self._watches: list[asyncio.Task[None]] = []
 
-    def obey(self, order: Order) -> None:
+    def handle(self, order: Command) -> None:
         match order:
             case Route(backends, view):
                 self._routes.replace(backends, view)
                 self._ingress.drop_unrouted()
-            case Introduce(backend):
+            case RegisterPodIP(backend):
                 self._routes.introduce(backend)
             case AwaitServing(timeout):
                 self._spawn(self._await_serving(timeout))
@@ -92,9 +92,9 @@ class Generator:
                 self._timeout = self._ingress.timeout = timeout
             case Watch(backend, published):
                 self._watches.append(self._spawn(self._watch(backend, published)))
-            case Greet(backend, timeout):
+            case ProbeNewPod(backend, timeout):
                 self._watches.append(self._spawn(self._greet(backend, timeout)))
-            case Straddle(pod):
+            case SendBeforeSignal(pod):
                 self._spawn(self._straddle(pod))
             case Align(at):
                 # Servers close connections a round time after the signal. Meeting those moments
@@ -110,7 +110,7 @@ class Generator:
         return self._tasks.create_task(work)
 
     async def _watch(self, backend: Backend, published: bool) -> None:
-        self._reply(await canary.watch(backend, self._routes, self._now, published=published))
+        self._reply(await accept_probe.watch(backend, self._routes, self._now, published=published))
 
     async def _run_outside(self, command: str) -> None:
         door = self._routes.entrances[0]
@@ -140,7 +140,12 @@ class Generator:
             # Out of descriptors or ports. Counting that as a loss would blame the server.
             reason = f"the load could not open a connection: {errors.exceptions[0]}"
             self._reply(
-                Doubt(self._now(), reason, "Lower --rate or --streams, or raise `ulimit -n`.")
+                InconclusiveReason(
+                    self._now(),
+                    "load-failed",
+                    reason,
+                    "Lower --rate or --streams, or raise `ulimit -n`.",
+                )
             )
         finally:
             self._running = None
@@ -185,7 +190,7 @@ class Generator:
                 if not client.streams(target):
                     self._running.create_task(self._send_to(pod, client, target))
             await asyncio.sleep(_TAKE_UP)
-        self._reply(Straddling(pod))
+        self._reply(SentBeforeSignal(pod))
 
     async def _send_to(self, pod: str, client: BaseClient, target: int) -> None:
         """Only by a way that the client has: an open connection, or a route."""
@@ -203,7 +208,9 @@ class Generator:
                 *(self._ask(each, timeout, timeout, _is_not_yet) for each in backends)
             )
         except MethodError as error:
-            self._reply(Doubt(self._now(), error.reason, error.remedy))
+            self._reply(
+                InconclusiveReason(self._now(), "bad-grpc-method", error.reason, error.remedy)
+            )
             self._reply(Finished())
             return
         silent = {

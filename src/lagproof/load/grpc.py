@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from lagproof.events.facts import ClientKind, ClosedUnannounced, Request
 from lagproof.load import methods
 from lagproof.load.attempt import Attempt
 from lagproof.load.channel import Call, Channel
@@ -14,6 +13,7 @@ from lagproof.load.pool import Pool
 from lagproof.load.protocol import Backend, Configure, Method, Reply
 from lagproof.load.routes import Routes
 from lagproof.load.streams import Ending, Stream, StreamClient
+from lagproof.recording.facts import ClientKind, ClosedUnannounced, Request
 
 # By code, with the HTTP status that means the same, so that one diagnosis serves both. The client
 # cancels no call that it reports, so CANCELLED is the server's doing.

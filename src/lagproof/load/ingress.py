@@ -10,11 +10,11 @@ from http import HTTPStatus
 
 import httptools
 
-from lagproof.events.facts import INGRESS
 from lagproof.load.connection import Answer, Connection, Response
 from lagproof.load.dialing import Unreached, dial
 from lagproof.load.protocol import Backend
 from lagproof.load.routes import Hop, Routes
+from lagproof.recording.facts import INGRESS
 
 _SOONER = 0.25  # Than its client gives up, so that the 504 is seen.
 _FOREVER = 86400

@@ -5,8 +5,8 @@ import os
 import signal
 from contextlib import suppress
 
-from lagproof.events.facts import CommandRan
-from lagproof.events.recorder import Clock
+from lagproof.recording.facts import CommandRan
+from lagproof.recording.recorder import Clock
 
 _KEPT = 64 * 1024
 _TO_REPORT = 5  # Seconds.

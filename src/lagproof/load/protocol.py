@@ -5,12 +5,12 @@ from urllib.parse import quote
 
 import msgspec
 
-from lagproof.events.facts import (
+from lagproof.recording.facts import (
     AcceptedUntil,
     ClientKind,
     ClosedUnannounced,
     CommandRan,
-    Doubt,
+    InconclusiveReason,
     Request,
     ServedFrom,
     StreamEnded,
@@ -99,7 +99,7 @@ class Route(Message, frozen=True):
     view: str = ""
 
 
-class Introduce(Message, frozen=True):
+class RegisterPodIP(Message, frozen=True):
     """This pod has this address, for good."""
 
     backend: Backend
@@ -124,20 +124,20 @@ class Watch(Message, frozen=True):
     published: bool = False  # As in `RunStarted`.
 
 
-class Greet(Message, frozen=True):
+class ProbeNewPod(Message, frozen=True):
     """This new pod is Ready: find out from when it serves, however late its route comes."""
 
     backend: Backend
     timeout: float
 
 
-class Straddle(Message, frozen=True):
-    """This pod is about to be signalled: get requests running on it. Answered by `Straddling`."""
+class SendBeforeSignal(Message, frozen=True):
+    """Start requests on this pod, which is about to be signalled. Reply: `SentBeforeSignal`."""
 
     pod: str
 
 
-class Straddling(Message, frozen=True):
+class SentBeforeSignal(Message, frozen=True):
     pod: str
 
 
@@ -166,15 +166,15 @@ class Finished(Message, frozen=True):
     pass
 
 
-Order = (
+Command = (
     Configure
     | Route
-    | Introduce
+    | RegisterPodIP
     | AwaitServing
     | Send
     | Watch
-    | Greet
-    | Straddle
+    | ProbeNewPod
+    | SendBeforeSignal
     | Align
     | Gone
     | Finish
@@ -186,8 +186,8 @@ Reply = (
     | AcceptedUntil
     | ServedFrom
     | CommandRan
-    | Doubt
-    | Straddling
+    | InconclusiveReason
+    | SentBeforeSignal
     | Serving
     | Finished
 )

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from lagproof.events.facts import Outcome
 from lagproof.load.connection import Connection
 from lagproof.load.flows import Flows
 from lagproof.load.protocol import Backend
+from lagproof.recording.facts import Outcome
 
 # Long enough for bytes that are on their way; nothing more can come from a removed address.
 _LAST_WORD = 0.1

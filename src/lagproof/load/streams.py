@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from lagproof.events.facts import Request, StreamEnded
 from lagproof.load.attempt import Attempt, BaseClient
 from lagproof.load.connection import Answer, Connection
 from lagproof.load.protocol import Backend
+from lagproof.recording.facts import Request, StreamEnded
 
 _FOREVER = 86400
 _PAUSE = 0.2  # Between one stream's openings, so that a failing or short one does not spin.

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from lagproof.kube import Container, Pod, ServicePort
+from lagproof.kubelet import MAIN_CONTAINER
 from lagproof.manifest import FieldPath
 from lagproof.manifest.relations import POD
-from lagproof.node import MAIN_CONTAINER
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.selection import Selection
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from lagproof.kube import Container, DaemonSet, Lifecycle, Probe, StatefulSet
-from lagproof.node.actions import needs_exec
-from lagproof.node.config import is_modelled
+from lagproof.kubelet.actions import needs_exec
+from lagproof.kubelet.config import is_modelled
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.plan import Plan
 from lagproof.sandbox import ContainerSandbox

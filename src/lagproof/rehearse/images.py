@@ -6,12 +6,12 @@ import dataclasses
 import secrets
 from collections.abc import AsyncIterator, Sequence
 
-from lagproof.events import facts as f
-from lagproof.events.recorder import Recorder
 from lagproof.kube import Json, Lifecycle, Pod, Service
 from lagproof.kube.statefulsets import StatefulSet
+from lagproof.kubelet.container import signal_number
 from lagproof.manifest.relations import POD
-from lagproof.node.container import signal_number
+from lagproof.recording import facts as f
+from lagproof.recording.recorder import Recorder
 from lagproof.rehearse.containers import choose, everyone, path_of
 from lagproof.rehearse.options import ImageChoice, Options
 from lagproof.rehearse.plan import Plan, service_port

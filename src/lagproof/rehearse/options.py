@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from lagproof.events.facts import ClientKind, EventKind
 from lagproof.load.protocol import CLIENTS, STREAMS, Target
+from lagproof.recording.facts import ClientKind, EventKind
 
 Dataplane = Literal["userspace", "nftables"]
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lagproof.events.facts import OtherContainer, Place, Places, Workload
 from lagproof.kube import (
     Container,
     Deployment,
@@ -18,10 +17,11 @@ from lagproof.kube import (
     ServicePort,
 )
 from lagproof.kube.containers import action_of, pre_stop_of
+from lagproof.kubelet import MAIN_CONTAINER, ConfigError, Sources, environment, volumes
+from lagproof.kubelet.container import signal_number, stop_signal
 from lagproof.manifest import FieldPath, ManifestError
 from lagproof.manifest.relations import POD
-from lagproof.node import MAIN_CONTAINER, ConfigError, Sources, environment, volumes
-from lagproof.node.container import signal_number, stop_signal
+from lagproof.recording.facts import OtherContainer, SourceLocation, SourceLocations, Workload
 from lagproof.rehearse.containers import Cast, choose, everyone, path_of
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.scaling import scaled_budget
@@ -99,21 +99,21 @@ class Plan:
                 at, remedy = (*base, *error.path), _supply(error, sources)
                 raise self.selection.workload.error(at, f"{error}.", remedy) from None
 
-    def limit_of(self, budget: str) -> Place:
+    def limit_of(self, budget: str) -> SourceLocation:
         document = next(each for each in self.selection.budgets if each.name == budget)
         limit = "minAvailable" if document.get("spec", "minAvailable") else "maxUnavailable"
-        return Place(document.file, document.line("spec", limit))
+        return SourceLocation(document.file, document.line("spec", limit))
 
     def describe(self) -> Workload:
         document, container = self.selection.workload, self.container
         strategy = self.workload.spec.strategy if isinstance(self.workload, Deployment) else None
 
-        def place(*path: str | int) -> Place:
-            return Place(document.file, document.line(*path))
+        def place(*path: str | int) -> SourceLocation:
+            return SourceLocation(document.file, document.line(*path))
 
         at, service = path_of(self.written, container.name), self.selection.service
         pre_stop, sidecars = pre_stop_of(container), self.pod.spec.sidecars
-        publishing = Place(service.file, service.line("spec", "publishNotReadyAddresses"))
+        publishing = SourceLocation(service.file, service.line("spec", "publishNotReadyAddresses"))
         return Workload(
             kind=document.kind,
             name=document.name,
@@ -135,7 +135,7 @@ class Plan:
                 for each in (*sidecars, *self.pod.spec.containers)
                 if each.name != container.name
             ),
-            places=Places(
+            places=SourceLocations(
                 command=place(*at, "command"),
                 pre_stop=place(*at, "lifecycle", "preStop"),
                 grace=place(*POD, "terminationGracePeriodSeconds"),

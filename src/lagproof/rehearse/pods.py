@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 _CRASHES = 2  # After this many, the next start is ten seconds away and no likelier to work.
 
@@ -70,16 +70,18 @@ class PodTracker:
         if isinstance(fact, f.PodAdded) or before != (pod.was_ready, pod.deleted, pod.gone):
             self.progressed_at = fact.at
 
-    def crash_loop(self, now: float) -> f.Doubt | None:
+    def crash_loop(self, now: float) -> f.InconclusiveReason | None:
         for uid, pod in self._pods.items():
             if pod.crashes >= _CRASHES:
                 state = "keeps exiting" if pod.was_ready else "never became ready: it keeps exiting"
                 state += f" in container {pod.crashed}" * bool(pod.crashed)
                 reason = f"pod {pod.name} {state}, last with code {pod.code}{pod.trouble}"
-                return f.Doubt(now, reason, f"See its output. {self._hint}", uid)
+                return f.InconclusiveReason(
+                    now, "pod-crash-loop", reason, f"See its output. {self._hint}", uid
+                )
         return None
 
-    def why_stuck(self, now: float) -> f.Doubt:
+    def why_stuck(self, now: float) -> f.InconclusiveReason:
         waited = f"{now - self.progressed_at:.0f} s"
         for uid, pod in self._pods.items():
             if not pod.ready and not pod.deleted:
@@ -88,6 +90,11 @@ class PodTracker:
                 if pod.running and "" not in pod.running:
                     reason += "; its server has not started (--skip-container leaves one out)"
                 remedy = f"See its output; if it is only slow, raise --start-timeout. {self._hint}"
-                return f.Doubt(now, reason, remedy, uid)
+                return f.InconclusiveReason(now, "pod-not-ready", reason, remedy, uid)
         reason = f"the rollout made no progress for {waited}"
-        return f.Doubt(now, reason, "Raise --start-timeout, and look at a recording (--record).")
+        return f.InconclusiveReason(
+            now,
+            "rollout-stuck",
+            reason,
+            "Raise --start-timeout, and look at a recording (--record).",
+        )

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lagproof.cluster import embedded_api, node_names, running_cluster
-from lagproof.events import facts as f
-from lagproof.events.recorder import Recorder
+from lagproof.kubelet import NodeContext, Sources
 from lagproof.load.protocol import Configure
 from lagproof.manifest import Document, check_spelling
-from lagproof.node import Host, Sources
+from lagproof.recording import facts as f
+from lagproof.recording.recorder import Recorder
 from lagproof.rehearse import gaps, secrets
 from lagproof.rehearse.images import fitting_sandbox, with_images
 from lagproof.rehearse.kernel import Kernel, kernel_rules
@@ -50,7 +50,7 @@ async def rehearse(
             plan = dataclasses.replace(plan, workload=await client.update(plan.workload))
             for budget in plan.budgets:
                 await client.update(budget)
-            host = Host(
+            host = NodeContext(
                 client,
                 sandbox,
                 recorder,
@@ -69,7 +69,7 @@ async def rehearse(
             return Rehearsed(plan, host.mask)
 
 
-def _record_setup(plan: Plan, options: Options, host: Host) -> None:
+def _record_setup(plan: Plan, options: Options, host: NodeContext) -> None:
     recorder, sandbox = host.recorder, host.sandbox
     recorder.add(
         f.RunStarted(
@@ -99,10 +99,10 @@ def _record_setup(plan: Plan, options: Options, host: Host) -> None:
             "In the process sandbox it would act on this machine's own processes and files. If "
             "that is safe, give --allow-exec."
         )
-        recorder.add(f.Doubt(recorder.now(), reason, remedy))
+        recorder.add(f.InconclusiveReason(recorder.now(), "exec-not-run", reason, remedy))
 
 
-async def _perform(plan: Plan, options: Options, host: Host, kernel: Kernel | None) -> None:
+async def _perform(plan: Plan, options: Options, host: NodeContext, kernel: Kernel | None) -> None:
     recorder, nodes = host.recorder, node_names(plan.size.nodes)
     routing = Routing(plan, host, nodes if options.ingress_lag is None else [f.INGRESS])
     script = Script(plan, options, host, routing)
@@ -126,7 +126,7 @@ async def _perform(plan: Plan, options: Options, host: Host, kernel: Kernel | No
         async with (
             background() as start,
             running_cluster(host, routing.apply_rules, tables, _controllers(plan)) as cluster,
-            load_process(host.sandbox, config, script.hear, flows) as order,
+            load_process(host.sandbox, config, script.on_reply, flows) as order,
         ):
             script.connect(order)
             start(_notice_stalls(recorder))
@@ -135,10 +135,16 @@ async def _perform(plan: Plan, options: Options, host: Host, kernel: Kernel | No
         if reason.doubt:
             recorder.add(reason.doubt)
     except LoadDied as error:
-        recorder.add(f.Doubt(recorder.now(), f"the load process died: {error}", "Rehearse again."))
+        recorder.add(
+            f.InconclusiveReason(
+                recorder.now(), "load-failed", f"the load process died: {error}", "Rehearse again."
+            )
+        )
     except SandboxError as error:
         broke = f"the sandbox broke: {host.mask(str(error)).rstrip('.')}"
-        recorder.add(f.Doubt(recorder.now(), broke, "Rehearse again."))
+        recorder.add(
+            f.InconclusiveReason(recorder.now(), "sandbox-failed", broke, "Rehearse again.")
+        )
 
 
 def _way(options: Options) -> list[str]:

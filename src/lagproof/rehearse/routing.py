@@ -3,23 +3,23 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 
-from lagproof.events import facts as f
+from lagproof.kubelet import NodeContext
 from lagproof.load import protocol as load
-from lagproof.node import Host
 from lagproof.proxy import Destination, Frontend, Table
+from lagproof.recording import facts as f
 from lagproof.rehearse.plan import Plan
 
 
 class Routing:
-    def __init__(self, plan: Plan, host: Host, views: Sequence[str]) -> None:
+    def __init__(self, plan: Plan, host: NodeContext, views: Sequence[str]) -> None:
         self.ingress_lag = 0.0
         self._host = host
         self._frontend = Frontend(plan.service.metadata.key, plan.port.port)
         self._local = plan.service.spec.internal_traffic_policy == "Local"
         self._views: dict[str, list[load.Backend]] = {view: [] for view in views}
-        self._order: Callable[[load.Order], None] = lambda _: None
+        self._order: Callable[[load.Command], None] = lambda _: None
 
-    def connect(self, order: Callable[[load.Order], None]) -> None:
+    def connect(self, order: Callable[[load.Command], None]) -> None:
         """The load has started, perhaps after the first rules were written."""
         self._order = order
         for view, backends in self._views.items():

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from lagproof.cluster import Cluster
-from lagproof.events import facts as f
 from lagproof.kube import EndpointSlice, now
+from lagproof.kubelet import NodeContext
 from lagproof.load import protocol as load
-from lagproof.node import Host
 from lagproof.proxy import Destination
+from lagproof.recording import facts as f
 from lagproof.rehearse import eviction
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.plan import Plan
@@ -36,13 +36,13 @@ _HINTS = {
 
 
 class GiveUp(Exception):
-    def __init__(self, doubt: f.Doubt | None) -> None:
+    def __init__(self, doubt: f.InconclusiveReason | None) -> None:
         """None: the reason is in the recording already."""
         self.doubt = doubt
 
 
 class Script:
-    def __init__(self, plan: Plan, options: Options, host: Host, routing: Routing) -> None:
+    def __init__(self, plan: Plan, options: Options, host: NodeContext, routing: Routing) -> None:
         self._plan = plan
         self._options = options
         self._host = host
@@ -60,7 +60,7 @@ class Script:
         self._changed = asyncio.Event()
         self._start_timeout = options.start_timeout + _declared_start(plan)
         self._request_timeout = 0.0
-        self._order: Callable[[load.Order], None] = lambda _: None
+        self._order: Callable[[load.Command], None] = lambda _: None
         host.recorder.listen(self._on_fact)
         host.before_signal = self._before_signal
 
@@ -80,18 +80,18 @@ class Script:
                 await self._ask(load.Finish())
                 self._record(f.RunFinished(self._now()))
 
-    def connect(self, order: Callable[[load.Order], None]) -> None:
+    def connect(self, order: Callable[[load.Command], None]) -> None:
         self._order = order
         self._routing.connect(order)
 
     async def _before_signal(self, pod: str) -> None:
         straddling = self._straddling[pod] = asyncio.Event()
-        self._order(load.Straddle(pod))
+        self._order(load.SendBeforeSignal(pod))
         with suppress(TimeoutError):
             await asyncio.wait_for(straddling.wait(), _STRADDLE)
 
-    def hear(self, reply: load.Reply) -> None:
-        if isinstance(reply, load.Straddling):
+    def on_reply(self, reply: load.Reply) -> None:
+        if isinstance(reply, load.SentBeforeSignal):
             self._straddling[reply.pod].set()
         elif isinstance(reply, load.Message):
             self._replies.append(reply)
@@ -144,9 +144,9 @@ class Script:
             backend = load.Backend(to.pod, *self._host.sandbox.locate(to.ip, to.port))
             self._backends[to.pod] = backend
             if self._options.dataplane == "nftables":
-                self._order(load.Introduce(backend))
+                self._order(load.RegisterPodIP(backend))
             if self._request_timeout:
-                self._order(load.Greet(backend, self._start_timeout))
+                self._order(load.ProbeNewPod(backend, self._start_timeout))
 
     async def _settled(self, workload: Rollable, old: set[str]) -> None:
         """Until the old pods are gone, and the rules lead to all the new ones and no others."""
@@ -167,7 +167,7 @@ class Script:
             reason = f"pod {self._pods.name(uid)} is Ready, but never served ({last})"
             spoken = "gRPC with no TLS" if "grpc" in self._options.clients else "plain HTTP/1.1"
             remedy = f"See its output. It must speak {spoken}. {_HINTS[self._host.sandbox.kind]}"
-            raise GiveUp(f.Doubt(self._now(), reason, remedy, uid))
+            raise GiveUp(f.InconclusiveReason(self._now(), "never-served", reason, remedy, uid))
         return reply.slowest
 
     async def _baseline(self, slowest: float) -> bool:
@@ -192,7 +192,9 @@ class Script:
             f"with no rollout, the pods cannot carry {options.rate:g} requests a second: latency "
             f"kept growing, to {statistics.median(after):.1f} s"
         )
-        raise GiveUp(f.Doubt(self._now(), reason, "Lower --rate."))
+        raise GiveUp(
+            f.InconclusiveReason(self._now(), "baseline-overloaded", reason, "Lower --rate.")
+        )
 
     def _send(self, timeout: float) -> None:
         self._request_timeout = timeout
@@ -225,7 +227,7 @@ class Script:
         else:
             await self._settled(self._plan.workload, old)
 
-    async def _ask(self, order: load.Order) -> load.Message:
+    async def _ask(self, order: load.Command) -> load.Message:
         self._order(order)
         await self._until(lambda: bool(self._replies))
         if isinstance(self._replies[-1], load.Finished) and not isinstance(order, load.Finish):

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from urllib.parse import parse_qsl
 
-from lagproof.events.masking import Masker, embedded_secrets, looks_sensitive
 from lagproof.kube import Container, Lifecycle
-from lagproof.node import Sources, environment
+from lagproof.kubelet import Sources, environment
+from lagproof.recording.masking import Masker, embedded_secrets, looks_sensitive
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.plan import Plan
 

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, closing, suppress
 
 import msgspec
 
-from lagproof.load.protocol import Configure, Order, Reply
-from lagproof.node.output import Tail
+from lagproof.kubelet.output import Tail
+from lagproof.load.protocol import Command, Configure, Reply
 from lagproof.runtime import background
 from lagproof.sandbox import Sandbox
 
@@ -22,9 +22,9 @@ class LoadDied(Exception):
 async def load_process(
     sandbox: Sandbox,
     config: Configure,
-    hear: Callable[[Reply], None],
+    on_reply: Callable[[Reply], None],
     flows: socket.socket | None = None,
-) -> AsyncIterator[Callable[[Order], None]]:
+) -> AsyncIterator[Callable[[Command], None]]:
     """Gives the function that sends an order. If the process dies, the block is interrupted."""
     ours, theirs = socket.socketpair()
     output = Tail()
@@ -39,7 +39,7 @@ async def load_process(
         decoder = msgspec.json.Decoder(Reply)
         with suppress(ConnectionError, msgspec.DecodeError):  # Its death may cut a line.
             async for line in reader:
-                hear(decoder.decode(line))
+                on_reply(decoder.decode(line))
         code = await process.wait()
         raise LoadDied(f"exit code {code}. {output.text(str, lines=1)}".strip(". \n"))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lagproof.diagnose import Diagnosis
 from lagproof.diagnose.run import NEVER, Container, History, Pod, Run
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from lagproof.report.text import output_of, printable
 from lagproof.report.timeline import timeline
 
@@ -118,7 +118,14 @@ def _times(run: Run) -> Iterator[float]:
     """Of what is drawn. A request that timed out is drawn where it was sent."""
     yield run.setup.at + 1
     yield from (each.at if each.outcome == "timeout" else each.ended for each in run.requests)
-    kinds = (f.Doubt, f.DrainBlocked, f.RulesSynced, f.PodAdded, f.PodDeleted, f.ReadinessChanged)
+    kinds = (
+        f.InconclusiveReason,
+        f.DrainBlocked,
+        f.RulesSynced,
+        f.PodAdded,
+        f.PodDeleted,
+        f.ReadinessChanged,
+    )
     for kind in (*kinds, f.ContainerStarted, f.ContainerExited, f.ExitSeen, f.AddressRemoved):
         yield from (fact.at for fact in run.all(kind))
 

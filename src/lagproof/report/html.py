@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from lagproof.diagnose import Diagnosis
-from lagproof.events.facts import CommandRan
+from lagproof.recording.facts import CommandRan
 from lagproof.report import terminal
 from lagproof.report.chart import chart
 from lagproof.report.mending import Mending

@@ -3,7 +3,7 @@
 import msgspec
 
 from lagproof.diagnose import Diagnosis
-from lagproof.events.facts import Doubt
+from lagproof.recording.facts import InconclusiveReason
 from lagproof.report.text import output_of
 
 SCHEMA = 1
@@ -34,9 +34,10 @@ def fields(diagnosis: Diagnosis) -> dict[str, object]:
     }
 
 
-def _doubt(doubt: Doubt, diagnosis: Diagnosis) -> dict[str, str | None]:
+def _doubt(doubt: InconclusiveReason, diagnosis: Diagnosis) -> dict[str, str | None]:
     pod = diagnosis.run.pods.get(doubt.pod or "")
     return {
+        "code": doubt.code,
         "reason": doubt.reason,
         "fix": doubt.remedy,
         "pod": pod.name if pod else None,

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 from lagproof.report.text import pods, printable
 
 

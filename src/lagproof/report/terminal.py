@@ -8,7 +8,7 @@ from rich.text import Text
 
 from lagproof.diagnose import Diagnosis, Finding
 from lagproof.diagnose.run import Pod
-from lagproof.events.facts import CommandRan, DrainBlocked
+from lagproof.recording.facts import CommandRan, DrainBlocked
 from lagproof.report.text import listed, output_of, pods, printable
 from lagproof.report.timeline import timeline
 

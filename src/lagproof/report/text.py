@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from lagproof.diagnose.run import Pod
-from lagproof.events.facts import PodOutput
+from lagproof.recording.facts import PodOutput
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

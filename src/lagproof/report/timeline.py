@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lagproof.diagnose import Diagnosis
 from lagproof.diagnose.run import NEVER, Container, Pod
-from lagproof.events import facts as f
+from lagproof.recording import facts as f
 
 
 class Moment(NamedTuple):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 __all__ = ["Cluster", "Fault", "start_cluster"]
 
 if TYPE_CHECKING:
-    from lagproof.cluster.faults import Fault
     from lagproof.testing.cluster import Cluster
+    from lagproof.testing.faults import Fault
     from lagproof.testing.servers import start_cluster
 else:
     # Every pytest run in an environment with lagproof imports this package.
@@ -18,7 +18,7 @@ else:
 
         homes = {
             "Cluster": "lagproof.testing.cluster",
-            "Fault": "lagproof.cluster.faults",
+            "Fault": "lagproof.testing.faults",
             "start_cluster": "lagproof.testing.servers",
         }
         if name not in homes:

@@ -9,15 +9,15 @@ from urllib.parse import unquote
 
 import msgspec
 
-from lagproof.cluster.faults import FaultProxy, Request
-from lagproof.cluster.faults.confinement import Confinement
-from lagproof.cluster.faults.requests import Route
-from lagproof.cluster.faults.rules import PATIENCE
 from lagproof.kube import Client, Labels, Object, Patch, PatchType, Propagation
 from lagproof.kube.paths import path_of
 from lagproof.runtime import Manager
 from lagproof.runtime.running import Running
 from lagproof.testing import definitions
+from lagproof.testing.faults import FaultProxy, Request
+from lagproof.testing.faults.confinement import Confinement
+from lagproof.testing.faults.requests import Route
+from lagproof.testing.faults.rules import PATIENCE
 from lagproof.testing.idleness import Idleness
 
 T = TypeVar("T", bound=Object)

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import yaml
 
-from lagproof.cluster.faults.rules import PATIENCE
 from lagproof.kube import AlreadyExists, Client, Json, NotFound, Object, Resource
+from lagproof.testing.faults.rules import PATIENCE
 
 OURS = {"app.kubernetes.io/managed-by": "lagproof-testing"}
 

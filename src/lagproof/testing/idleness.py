@@ -9,14 +9,14 @@ from typing import Any
 
 import msgspec
 
-from lagproof.cluster.faults.relay import Relay
-from lagproof.cluster.faults.requests import Route, namespace_in
-from lagproof.cluster.faults.rules import Rules
-from lagproof.cluster.faults.watches import Watch
 from lagproof.kube import Client, Lease
 from lagproof.runtime import Informer
 from lagproof.runtime.controller import Controller
 from lagproof.runtime.running import Running
+from lagproof.testing.faults.relay import Relay
+from lagproof.testing.faults.requests import Route, namespace_in
+from lagproof.testing.faults.rules import Rules
+from lagproof.testing.faults.watches import Watch
 
 _PROBE_SECONDS = 10  # A shorter watch is an informer's check on its real one.
 _LONGEST_PAUSE = 0.1

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 
 from lagproof.apiserver import ApiServer
-from lagproof.cluster.faults.requests import namespace_in
 from lagproof.kube import AlreadyExists, Client, Conflict, Json, Namespace, NotFound, ObjectMeta
 from lagproof.testing.cluster import Cluster
 from lagproof.testing.definitions import OURS
+from lagproof.testing.faults.requests import namespace_in
 
 _KUBERNETES_OWN = re.compile(r"([^/]*\.)?(kubernetes|k8s)\.io/.*|[^/]*\.k8s\.io")
 

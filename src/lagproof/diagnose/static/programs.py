@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lagproof.events.facts import Place
 from lagproof.manifest import Document, FieldPath, shell
 from lagproof.manifest.image import USUAL_PATH, Image, Source
 from lagproof.manifest.shell import UNKNOWN, Command
+from lagproof.recording.facts import SourceLocation
 
 SHELLS = ("sh", "dash", "bash", "ash", "zsh", "ksh")
 MOST_STEPS = 20  # Scripts may start each other in a circle.
@@ -31,7 +31,7 @@ _SIGNALS = {
 @dataclass(frozen=True)
 class Line:
     words: tuple[str, ...] = field(repr=False)
-    place: Place
+    place: SourceLocation
     shell_form: bool = False
     sure: bool = True  # That it is what runs.
 
@@ -77,9 +77,11 @@ class Shell:
     source: Source | None  # None for `-c`.
     inline: bool
 
-    def place(self, command: Command, otherwise: Place) -> Place:
+    def place(self, command: Command, otherwise: SourceLocation) -> SourceLocation:
         return (
-            Place(self.source.file, self.source.line + command.line) if self.source else otherwise
+            SourceLocation(self.source.file, self.source.line + command.line)
+            if self.source
+            else otherwise
         )
 
 

@@ -5,9 +5,9 @@ from itertools import pairwise, product
 
 from lagproof.diagnose.static import servers
 from lagproof.diagnose.static.subject import Container, Hint, Workload, certain_if, place
-from lagproof.events.facts import Place
 from lagproof.manifest import Document
 from lagproof.manifest.relations import POD
+from lagproof.recording.facts import SourceLocation
 
 _KEEP = "so that an old pod goes only once a new one is ready."
 _AWS = "service.beta.kubernetes.io/aws-load-balancer-"
@@ -80,7 +80,9 @@ def _running(workload: Workload, service_or_budget: Document) -> list[Document]:
     return [each for each in selected if workload.relations.replicas(each)[0]]
 
 
-def _gap(workload: Workload, at: Place, message: str, fix: str, *, sure: bool = True) -> Hint:
+def _gap(
+    workload: Workload, at: SourceLocation, message: str, fix: str, *, sure: bool = True
+) -> Hint:
     """A datastore's gap tends to be chosen, and its clients to reconnect."""
     datastore = any(each.is_datastore for each in workload.containers if each.serves)
     volumes = workload.document.entries(*POD, "volumes")

@@ -9,8 +9,8 @@ from lagproof.diagnose.static import images, servers
 from lagproof.diagnose.static.launch import Obstacle
 from lagproof.diagnose.static.programs import spoken
 from lagproof.diagnose.static.subject import Container, Hint, certain_if, place
-from lagproof.events.facts import Place
 from lagproof.manifest.relations import POD
+from lagproof.recording.facts import SourceLocation
 
 _LONGEST_REQUEST = 5  # Assumed, where the server has no known limit of its own.
 _LEAST_DRAIN = 2  # What the kubelet leaves between the signal and SIGKILL, however late it is.
@@ -248,14 +248,14 @@ def _script_execs(container: Container) -> bool:
         return False
 
 
-def _stop_signal(container: Container) -> tuple[str | None, Place, str]:
+def _stop_signal(container: Container) -> tuple[str | None, SourceLocation, str]:
     """The signal, and where it is set."""
     image, document = container.image, container.workload.document
     if written := document.text(*container.at, "lifecycle", "stopSignal"):
         return written, container.place("lifecycle", "stopSignal"), "lifecycle.stopSignal"
     signal = container.image_signal
     if image and image.stop_signal:
-        return signal, Place(image.file, image.stop_signal.line), "STOPSIGNAL"
+        return signal, SourceLocation(image.file, image.stop_signal.line), "STOPSIGNAL"
     origin = "the default" if signal == "SIGTERM" else f"from `{images.repository(container.base)}`"
     return signal, container.launch.line.place, origin
 

@@ -9,10 +9,10 @@ from lagproof.diagnose.static import images
 from lagproof.diagnose.static.hooks import Hook, read_hook
 from lagproof.diagnose.static.launch import Launch, launch
 from lagproof.diagnose.static.programs import Context, Line, environment, expand, signal_name
-from lagproof.events.facts import Place
 from lagproof.manifest import Document, FieldPath
 from lagproof.manifest.image import Image
 from lagproof.manifest.relations import POD, Relations
+from lagproof.recording.facts import SourceLocation
 
 Severity = Literal["error", "warning", "note"]
 
@@ -20,7 +20,7 @@ Severity = Literal["error", "warning", "note"]
 @dataclass(frozen=True)
 class Hint:
     severity: Severity
-    place: Place
+    place: SourceLocation
     message: str
     fix: str
     about: Document | None = None  # A Service or budget, whose annotation can silence it too.
@@ -30,8 +30,8 @@ def certain_if(sure: object) -> Severity:
     return "error" if sure else "warning"
 
 
-def place(document: Document, *path: str | int) -> Place:
-    return Place(document.file, document.line(*path))
+def place(document: Document, *path: str | int) -> SourceLocation:
+    return SourceLocation(document.file, document.line(*path))
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Container:
     def get(self, *path: str | int) -> Any:
         return self.workload.document.get(*self.at, *path)
 
-    def place(self, *path: str | int) -> Place:
+    def place(self, *path: str | int) -> SourceLocation:
         return place(self.workload.document, *self.at, *path)
 
     @property
@@ -154,12 +154,14 @@ class Container:
             return Line(command + args, self.place("command"))
         if image and (first := image.entrypoint) and first.words:
             rest = args or (image.command.words if image.command else ())
-            return Line(first.words + rest, Place(image.file, first.line), first.shell_form)
+            return Line(
+                first.words + rest, SourceLocation(image.file, first.line), first.shell_form
+            )
         if image and image.command and not args:
             only = image.command
-            return Line(only.words, Place(image.file, only.line), only.shell_form)
+            return Line(only.words, SourceLocation(image.file, only.line), only.shell_form)
         if not args and not (image and image.entrypoint):
-            at = Place(image.file, image.base_line) if image else self.place("image")
+            at = SourceLocation(image.file, image.base_line) if image else self.place("image")
             return Line(images.command_of(self.base), at)
         # Most entrypoints end by running their arguments, but this one cannot be seen.
         return Line(args, self.place("args"), sure=image is not None)

@@ -1,0 +1,168 @@
+"""One run of a container, from its start to its exit: hooks, probes and the grace budget."""
+
+import asyncio
+import re
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+
+from lagproof.kube import Lifecycle, LifecycleHandler, Probe
+from lagproof.kubelet import probes
+from lagproof.kubelet.actions import Actions, Failed
+from lagproof.recording import facts as f
+
+_MINIMUM_GRACE = 2
+_SIGNAL = re.compile(r"(SIGRTMIN|SIGRTMAX)([+-][0-9]{1,2})|(\w+)")
+
+
+def stop_signal(lifecycle: Lifecycle | None, of_image: str = "") -> str:
+    return (lifecycle and lifecycle.stop_signal) or of_image or "SIGTERM"
+
+
+def signal_number(name: str) -> int | None:
+    """None if this system has no such signal."""
+    found = _SIGNAL.fullmatch(name)
+    if not found or not (base := signal.Signals.__members__.get(found[1] or found[3])):
+        return None
+    number = base + int(found[2] or 0)
+    return number if number in signal.valid_signals() else None
+
+
+class ContainerRun:
+    def __init__(self, uid: str, label: str, actions: Actions, *, pod_added_at: float) -> None:
+        self._uid = uid
+        self._label = label
+        self._actions = actions
+        self._spec = actions.spec
+        self._lifecycle = actions.spec.lifecycle or Lifecycle()
+        self._host = actions.host
+        self._now = self._host.recorder.now
+        self._clock = asyncio.get_running_loop().time
+        self._pod_added_at = pod_added_at
+        # The kubelet counts initialDelaySeconds from a start time that is cut to whole seconds.
+        self._started_at = self._clock() - time.time() % 1
+        self._answers: dict[str, f.Probed] = {}
+        self.exited = asyncio.Event()
+        self.code = 0
+
+    async def follow(self, *, finishes: bool) -> None:
+        self._record(f.ContainerStarted(self._now(), self._uid))
+        self.code = await self._actions.running.wait()
+        at = self._now() - self._actions.running.delays.exit
+        self._record(f.ContainerExited(at, self._uid, self.code, finishes and not self.code))
+        self.exited.set()
+
+    async def post_start(self) -> bool:
+        if hook := self._lifecycle.post_start:
+            ran = await self._hook("postStart", hook, budget=None)
+            if ran.result == "failed":
+                self._give_up_on("postStart", ran.detail)
+                return False
+        return True
+
+    async def starts_up(self) -> bool:
+        """Waits for the startup probe's result."""
+        probe = self._spec.startup_probe
+        if probe is None or await anext(self._results("startup", probe)):
+            return True
+        self._give_up_on("startup", self._answers["startup"].detail)
+        return False
+
+    async def until_unhealthy(self) -> None:
+        if self._spec.liveness_probe is None:
+            await asyncio.Event().wait()
+            return
+        async for healthy in self._results("liveness", self._spec.liveness_probe):
+            if not healthy:
+                self._give_up_on("liveness", self._answers["liveness"].detail)
+                return
+
+    async def follow_readiness(self, tell: Callable[[bool], None]) -> None:
+        if self._spec.readiness_probe is None:
+            tell(True)
+            return
+        async for ready in self._results("readiness", self._spec.readiness_probe):
+            tell(ready)
+
+    async def stop(self, grace: int, turn: Callable[[], Awaitable[None]] | None = None) -> None:
+        """preStop, a sidecar's wait for its `turn`, and the exit share one budget, from now."""
+        if self._lifecycle.pre_stop and grace > 0 and not self.exited.is_set():
+            began, hook = self._clock(), self._lifecycle.pre_stop
+            ran = await self._hook("preStop", hook, budget=grace + self._actions.allowance(hook))
+            late = self._actions.overhead(hook, ran)
+            self._note_delay(late)
+            # Whole seconds only, as in the kubelet.
+            grace -= int(self._clock() - began - late + 0.001)
+        if turn and not self.exited.is_set():
+            began = self._clock()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(turn(), max(grace, 0))
+            grace -= int(self._clock() - began + 0.001)
+        if self.exited.is_set():
+            return
+        running = self._actions.running
+        image = self._host.engine and self._host.engine.images[self._spec.image]
+        name = stop_signal(self._lifecycle, image.stop_signal if image else "")
+        number = signal_number(name) or signal.SIGTERM
+        handled = await running.handles(number)
+        if self._host.before_signal:
+            await self._host.before_signal(self._uid)
+        self._record(f.SignalSent(self._now(), self._uid, name, handled))
+        running.signal(number)
+        try:
+            await asyncio.wait_for(self.exited.wait(), max(grace, _MINIMUM_GRACE))
+        except TimeoutError:
+            self._record(f.Killed(self._now(), self._uid))
+            running.signal(signal.SIGKILL)
+            await self.exited.wait()
+        self._note_delay(running.delays.signal)
+
+    def _note_delay(self, seconds: float) -> None:
+        if seconds > 0:
+            self._record(f.Delayed(self._now(), self._uid, "stop", round(seconds, 3)))
+
+    def _record(self, fact: f.Fact) -> None:
+        self._host.recorder.add(msgspec.structs.replace(fact, container=self._label))
+
+    def _give_up_on(self, check: Literal["postStart", "startup", "liveness"], why: str) -> None:
+        self._record(f.Unhealthy(self._now(), self._uid, check, why))
+
+    async def _hook(
+        self, name: Literal["postStart", "preStop"], hook: LifecycleHandler, budget: float | None
+    ) -> f.HookRan:
+        began, detail = self._now(), ""
+        result: Literal["ok", "failed", "overran", "skipped"]
+        try:
+            async with asyncio.timeout(budget):
+                result = "ok" if await self._actions.hook(hook) else "skipped"
+        except TimeoutError:
+            result = "overran"
+        except Failed as error:
+            result, detail = "failed", str(error)
+        ran = f.HookRan(self._now(), self._uid, name, began, result, detail)
+        self._record(ran)
+        return ran
+
+    def _results(
+        self, name: Literal["startup", "readiness", "liveness"], probe: Probe
+    ) -> AsyncIterator[bool]:
+        async def attempt() -> bool:
+            try:
+                await self._actions.probe(probe)
+                answer = f.Probed(self._now(), self._uid, name, passed=True)
+            except Failed as error:
+                answer = f.Probed(self._now(), self._uid, name, passed=False, detail=str(error))
+            last = self._answers.get(name)
+            if last is None or (last.passed, last.detail) != (answer.passed, answer.detail):
+                self._answers[name] = answer
+                self._record(answer)
+            return answer.passed
+
+        ticks_from = None if name == "readiness" else self._pod_added_at
+        return probes.results(
+            probe, attempt, self._host, started_at=self._started_at, ticks_from=ticks_from
+        )

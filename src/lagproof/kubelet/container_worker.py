@@ -1,0 +1,155 @@
+"""One container of a pod, through all its restarts."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from lagproof.kube import Container, Pod
+from lagproof.kubelet import config, images
+from lagproof.kubelet.actions import Actions
+from lagproof.kubelet.container import ContainerRun
+from lagproof.kubelet.context import NodeContext
+from lagproof.kubelet.output import Tail
+from lagproof.kubelet.status import StatusReporter
+from lagproof.recording import facts as f
+from lagproof.runtime import background
+from lagproof.sandbox import ContainerSpec, PodSandbox, StartError
+
+# Names the container that is the server. Facts about any other carry its name.
+MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
+_BACKOFF_FORGIVEN = 600
+
+
+def restart_delay(failures: int) -> float:
+    """The first restart is immediate; then 10 s, doubling up to five minutes."""
+    return 0 if failures < 2 else min(10 << min(failures - 2, 5), 300)
+
+
+def hostname_of(pod: Pod) -> str:
+    return pod.spec.hostname or pod.metadata.name[:63].rstrip("-.")
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the containers of a pod have in common."""
+
+    host: NodeContext
+    pod: Pod
+    added_at: float
+    status: StatusReporter
+    tasks: asyncio.TaskGroup  # For what goes on while the pod terminates.
+    sandbox: Callable[[config.Sources], Awaitable[PodSandbox]]
+
+
+class ContainerWorker:
+    def __init__(self, shared: Shared, spec: Container) -> None:
+        self._shared, self._host, self._pod = shared, shared.host, shared.pod
+        self._spec = spec
+        self._uid = shared.pod.metadata.uid
+        main = self._pod.metadata.annotations.get(MAIN_CONTAINER, self._pod.spec.containers[0].name)
+        self._label = "" if spec.name == main else spec.name
+        self._finishes = spec in self._pod.spec.init_containers and spec.restart_policy != "Always"
+        self._record, self._now = self._host.recorder.add, self._host.recorder.now
+        self._status = shared.status.of(spec.name)
+        self._output = Tail()
+        self._run: ContainerRun | None = None
+        self._readiness: asyncio.Task[None] | None = None
+        self.launched = asyncio.Event()  # The next main container need wait no longer.
+        self.started = asyncio.Event()  # Nor need the container that follows an init container.
+        self.stopped = asyncio.Event()
+
+    async def keep_running(self) -> None:
+        """Returns only for an init container that has done its job."""
+        clock, failures = asyncio.get_running_loop().time, 0
+        for restarts in itertools.count():
+            began, code = clock(), None
+            try:
+                code = await self._supervise(await self._start(), restarts)
+            except (StartError, config.ConfigError) as error:
+                detail = self._host.mask(str(error))
+                self._record(f.StartFailed(self._now(), self._uid, detail, container=self._label))
+            self.launched.set()
+            await self._host.next_relist()
+            self.stop_probing()
+            if self._finishes and code == 0:
+                self._status.ended(0)
+                self.started.set()
+                return
+            self._status.waiting("CrashLoopBackOff")
+            failures = 1 if clock() - began > _BACKOFF_FORGIVEN else failures + 1
+            await asyncio.sleep(restart_delay(failures))
+
+    async def stop(self, grace: int, after: "list[ContainerWorker]") -> None:
+        async def turn() -> None:
+            for member in after:
+                await member.stopped.wait()
+
+        if self._run:
+            await self._run.stop(grace, turn if after else None)
+        self.stopped.set()
+
+    def stop_probing(self) -> None:
+        if self._readiness:
+            self._readiness.cancel()
+
+    def report_end(self) -> None:
+        self._status.ended(self._run.code if self._run else 137)
+
+    def record_output(self) -> None:
+        if text := self._output.text(self._host.mask):
+            self._record(f.PodOutput(self._now(), self._uid, text, container=self._label))
+
+    async def _start(self) -> ContainerRun:
+        host, pod, spec = self._host, self._pod, self._spec
+        sources = await config.Sources.fetch(host.client, pod.metadata.namespace)
+        began = self._now()
+        sandbox = await self._shared.sandbox(sources)
+        variables = config.environment(pod, spec, sources, sandbox.env)
+        running = await sandbox.start(self._process(variables), self._output.write)
+        if host.engine:
+            first = spec == (pod.spec.init_containers or pod.spec.containers)[0]
+            late = round(max(self._now() - began - first * host.head_start, 0), 3)
+            self._record(f.Delayed(self._now(), self._uid, "start", late, container=self._label))
+        actions = Actions(host, spec, sandbox, running)
+        self._run = ContainerRun(
+            self._uid, self._label, actions, pod_added_at=self._shared.added_at
+        )
+        self._shared.tasks.create_task(self._run.follow(finishes=self._finishes))
+        return self._run
+
+    def _process(self, variables: Mapping[str, str]) -> ContainerSpec:
+        host, pod, spec = self._host, self._pod, self._spec
+        if host.engine:
+            image = host.engine.images[spec.image]
+            return images.from_image(pod, spec, image, variables, host.mask)
+        return ContainerSpec(
+            argv=[config.expand(word, variables) for word in (*spec.command, *spec.args)],
+            env={**host.environ, "HOSTNAME": hostname_of(pod), **variables},
+            cwd=host.cwd,
+            mounts=config.mounts(pod, spec, variables),
+        )
+
+    async def _supervise(self, run: ContainerRun, restarts: int) -> int:
+        """Returns once the container has exited, by itself or for failing a check."""
+        async with background() as start:
+            if not self._finishes:
+                start(self._check(run, restarts))
+            await run.exited.wait()
+        return run.code
+
+    async def _check(self, run: ContainerRun, restarts: int) -> None:
+        failed, hooked = None, await run.post_start()
+        self.launched.set()
+        if hooked:
+            await self._host.next_relist()
+            self._status.running(restarts)
+            failed = self._spec.startup_probe
+            if await run.starts_up():
+                self.started.set()
+                probing = run.follow_readiness(self._status.set_ready)
+                self._readiness = self._shared.tasks.create_task(probing)
+                await run.until_unhealthy()
+                failed = self._spec.liveness_probe
+        grace = failed and failed.termination_grace_period_seconds
+        await run.stop(grace or self._pod.spec.termination_grace_period_seconds)

@@ -1,0 +1,73 @@
+"""What the pods of a node share, and how fast the node is."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+from lagproof.kube import Client
+from lagproof.recording.recorder import Recorder
+from lagproof.sandbox import ContainerSandbox, Sandbox
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds that a node spends on its own work. With the defaults it hurries."""
+
+    start: float = 0  # From a new pod to its process.
+    relist: float = 0  # The period at which it notices that a process started or ended.
+    phase: float = 0  # From `NodeContext.pace` to the first relist.
+    react: float = 0  # From a deletion to the preStop hook, or the signal.
+    teardown: float = 0  # From the process's end to the removal of its address.
+    report: float = 0  # From there to the pod's last status.
+    eager: bool = True  # Between a probe's turns, try it for success.
+
+
+# Measured on Kubernetes 1.34 with containerd. These decide when a rollout meets the proxy's floor.
+# The phase is chance on a real node. A fixed one makes runs repeatable, and this one is typical:
+# at 0, relists would come just before the syncs, and deletions would never wait for the floor.
+KUBELET = Timing(
+    start=0.55, relist=1.01, phase=0.45, react=0.04, teardown=0.15, report=0.1, eager=False
+)
+
+
+@dataclass
+class NodeContext:
+    client: Client
+    sandbox: Sandbox
+    recorder: Recorder
+    cwd: str
+    # Stands in for what an image would set, beneath the manifest's variables.
+    environ: Mapping[str, str] = field(repr=False)
+    mask: Callable[[str], str]
+    # Outside a PID namespace, a hook such as `pkill -f server` would hit the user's own programs.
+    runs_exec: bool
+    name: str = "node-1"
+    ip: str = "127.0.0.1"
+    timing: Timing = field(default_factory=Timing)
+    # Awaited with a pod's UID just before its stop signal, so that load can be sent to meet it.
+    before_signal: Callable[[str], Awaitable[None]] | None = None
+    _first_relist: float = 0
+
+    @property
+    def engine(self) -> ContainerSandbox | None:
+        """The sandbox, if it runs images."""
+        return self.sandbox if isinstance(self.sandbox, ContainerSandbox) else None
+
+    @property
+    def published(self) -> bool:
+        """Whether pods are behind a forwarder, which turns a refusal into a close."""
+        return self.engine is not None and self.engine.published
+
+    @property
+    def head_start(self) -> float:
+        """The part of `timing.start` that need not be waited out, since the engine takes it."""
+        return min(self.timing.start, self.engine.quickest_start) if self.engine else 0
+
+    def pace(self, timing: Timing) -> None:
+        self.timing = timing
+        self._first_relist = asyncio.get_running_loop().time() + timing.phase
+
+    async def next_relist(self) -> None:
+        if period := self.timing.relist:
+            since = asyncio.get_running_loop().time() - self._first_relist
+            await asyncio.sleep(period - since % period)

@@ -1,0 +1,129 @@
+"""What the node tells the API about a pod."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from lagproof.kube import (
+    Conflict,
+    Container,
+    ContainerRunning,
+    ContainerState,
+    ContainerTerminated,
+    ContainerWaiting,
+    Invalid,
+    Json,
+    NotFound,
+    Pod,
+    now,
+)
+from lagproof.kubelet.context import NodeContext
+from lagproof.recording.facts import ReadinessChanged
+
+# Any of these means that the pod was removed by force, or replaced by a namesake.
+GONE = (NotFound, Conflict, Invalid)
+
+
+class ContainerReport:
+    """One container's part of the status."""
+
+    def __init__(self, spec: Container, changed: Callable[[], None]) -> None:
+        self.spec = spec
+        self.state = ContainerState(waiting=ContainerWaiting("ContainerCreating"))
+        self.ready = False
+        self._restarts = 0
+        self._changed = changed
+
+    def running(self, restarts: int) -> None:
+        self.state, self._restarts = ContainerState(running=ContainerRunning(now())), restarts
+        self._changed()
+
+    def waiting(self, reason: str) -> None:
+        self.state = ContainerState(waiting=ContainerWaiting(reason))
+        self.set_ready(False)
+        self._changed()
+
+    def ended(self, code: int) -> None:
+        self.state = ContainerState(terminated=ContainerTerminated(code, finished_at=now()))
+        self.set_ready(False)
+
+    def set_ready(self, ready: bool) -> None:
+        if ready != self.ready:
+            self.ready = ready
+            self._changed()
+
+    def to_json(self) -> Json:
+        return {
+            "name": self.spec.name,
+            "image": self.spec.image,
+            "imageID": "",
+            "ready": self.ready,
+            "restartCount": self._restarts,
+            "state": self.state,
+        }
+
+
+class StatusReporter:
+    """Writes one status at a time, in order. Changes that come meanwhile share the next write."""
+
+    def __init__(self, host: NodeContext, pod: Pod) -> None:
+        self._host = host
+        self._pod = pod
+        self._phase = "Pending"
+        self._inits = [ContainerReport(spec, self._note) for spec in pod.spec.init_containers]
+        self._mains = [ContainerReport(spec, self._note) for spec in pod.spec.containers]
+        self._ready = False
+        self._began = self._ready_since = now()
+        self._changed = asyncio.Event()
+        self._writing = asyncio.Lock()
+
+    def of(self, container: str) -> ContainerReport:
+        return next(each for each in (*self._inits, *self._mains) if each.spec.name == container)
+
+    async def ended(self) -> None:
+        failed = any(c.state.terminated and c.state.terminated.exit_code for c in self._mains)
+        self._phase = "Failed" if failed else "Succeeded"
+        await self._write()
+
+    def _note(self) -> None:
+        if self._phase == "Pending" and all(each.state.running for each in self._mains):
+            self._phase = "Running"
+        sidecars = (each for each in self._inits if each.spec.restart_policy == "Always")
+        if (ready := all(each.ready for each in (*sidecars, *self._mains))) != self._ready:
+            self._ready, self._ready_since = ready, now()
+            recorder = self._host.recorder
+            recorder.add(ReadinessChanged(recorder.now(), self._pod.metadata.uid, ready))
+        self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._changed.wait()
+            await self._write()
+
+    async def _write(self) -> None:
+        meta = self._pod.metadata
+        async with self._writing:
+            self._changed.clear()
+            patch = {"metadata": {"uid": meta.uid}, "status": self._status()}
+            with suppress(*GONE):
+                await self._host.client.patch(
+                    Pod,
+                    meta.name,
+                    patch,
+                    namespace=meta.namespace,
+                    type="strategic",
+                    subresource="status",
+                )
+
+    def _status(self) -> Json:
+        ip = self._pod.status.pod_ip
+        readiness = {"status": str(self._ready), "lastTransitionTime": self._ready_since}
+        return {
+            "phase": self._phase,
+            "hostIP": self._host.ip,
+            "startTime": self._began,
+            "conditions": [{"type": type, **readiness} for type in ("ContainersReady", "Ready")],
+            "initContainerStatuses": [each.to_json() for each in self._inits],
+            "containerStatuses": [each.to_json() for each in self._mains],
+            **({"podIP": ip, "podIPs": [{"ip": ip}]} if ip else {}),
+        }

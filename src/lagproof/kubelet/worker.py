@@ -1,0 +1,101 @@
+"""One pod's life on the node: the order in which its containers start, and in which they stop."""
+
+import asyncio
+from contextlib import suppress
+
+from lagproof.kube import Pod
+from lagproof.kubelet import config, images
+from lagproof.kubelet.container_worker import ContainerWorker, Shared, hostname_of
+from lagproof.kubelet.context import NodeContext
+from lagproof.kubelet.status import GONE, StatusReporter
+from lagproof.recording import facts as f
+from lagproof.runtime import background
+from lagproof.sandbox import PodSandbox
+
+
+class PodWorker:
+    def __init__(self, host: NodeContext, pod: Pod) -> None:
+        self._host = host
+        self._pod = pod
+        self._uid = pod.metadata.uid
+        self._record, self._now = host.recorder.add, host.recorder.now
+        self._status = StatusReporter(host, pod)
+        self._sandbox: PodSandbox | None = None
+        self._making_sandbox = asyncio.Lock()
+        self._tasks = asyncio.TaskGroup()
+        added_at = asyncio.get_running_loop().time()
+        shared = Shared(host, pod, added_at, self._status, self._tasks, self._own_sandbox)
+        self._inits = [ContainerWorker(shared, spec) for spec in pod.spec.init_containers]
+        self._mains = [ContainerWorker(shared, spec) for spec in pod.spec.containers]
+        self._members = [*self._inits, *self._mains]
+        self._deleted = asyncio.Event()
+        self._grace = 0
+        self._record(f.PodAdded(self._now(), self._uid, pod.metadata.name, host.name))
+
+    def delete(self, grace: int | None) -> None:
+        if not self._deleted.is_set():
+            # The kubelet turns a grace period of 0 into 1.
+            self._grace = max(1, grace or 0)
+            self._record(f.PodDeleted(self._now(), self._uid, self._grace))
+            self._deleted.set()
+
+    async def run(self) -> None:
+        try:
+            async with self._tasks:
+                reporting = self._tasks.create_task(self._status.run())
+                living = self._tasks.create_task(self._keep_running())
+                await self._deleted.wait()
+                await asyncio.sleep(self._host.timing.react)
+                living.cancel()  # With it go the liveness and startup probes; readiness stays.
+                await self._terminate()
+                reporting.cancel()
+        finally:
+            for member in self._members:
+                member.record_output()
+            if self._sandbox:
+                await self._sandbox.remove()
+
+    async def _keep_running(self) -> None:
+        await asyncio.sleep(self._host.timing.start - self._host.head_start)
+        async with background() as start:
+            for member in self._members:
+                start(member.keep_running())
+                await (member.started if member in self._inits else member.launched).wait()
+            await asyncio.Event().wait()
+
+    async def _own_sandbox(self, sources: config.Sources) -> PodSandbox:
+        pod = self._pod
+        async with self._making_sandbox:
+            if self._sandbox is None:
+                volumes = {
+                    name: images.owned(pod, files)
+                    for spec in (*pod.spec.init_containers, *pod.spec.containers)
+                    for name, files in config.volumes(pod, spec, sources).items()
+                }
+                self._sandbox = await self._host.sandbox.create_pod(hostname_of(pod), volumes)
+                pod.status.pod_ip, pod.status.host_ip = self._sandbox.ip, self._host.ip
+        return self._sandbox
+
+    async def _terminate(self) -> None:
+        timing, meta = self._host.timing, self._pod.metadata
+        # All hooks begin at once. A sidecar's signal waits for all that started after it.
+        await asyncio.gather(
+            *(
+                member.stop(self._grace, self._members[at + 1 :] if member in self._inits else [])
+                for at, member in enumerate(self._members)
+            )
+        )
+        await asyncio.sleep(timing.teardown)
+        for member in self._members:
+            member.stop_probing()
+        if self._sandbox:
+            await self._sandbox.remove()
+        self._record(f.AddressRemoved(self._now(), self._uid))
+        await asyncio.sleep(timing.report)
+        for member in self._members:
+            member.report_end()
+        await self._status.ended()
+        with suppress(*GONE):
+            await self._host.client.delete(
+                Pod, meta.name, namespace=meta.namespace, uid=meta.uid, grace_period=0
+            )

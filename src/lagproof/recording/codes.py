@@ -1,0 +1,38 @@
+"""The stable code of each reason for an inconclusive run. docs/causes.md explains them."""
+
+from typing import Literal
+
+InconclusiveCode = Literal[
+    # The pods
+    "pod-crash-loop",
+    "pod-not-ready",
+    "never-served",
+    "container-failed",
+    "rollout-stuck",
+    # The load
+    "baseline-failed",
+    "baseline-overloaded",
+    "load-failed",
+    "load-fell-behind",
+    "load-command-failed",
+    "bad-grpc-method",
+    # Too little evidence for a pass
+    "route-gap-untested",
+    "streams-untested",
+    "maybe-truncated",
+    "only-redirects",
+    "no-pod-replaced",
+    "exec-not-run",
+    # This machine
+    "machine-busy",
+    "engine-delay",
+    "sandbox-failed",
+    "run-incomplete",
+    # A real cluster
+    "api-server-lost",
+    "workload-changed",
+    "helper-pod-failed",
+    "timeout",
+    # The reason was recorded by a release that had no codes.
+    "unspecified",
+]

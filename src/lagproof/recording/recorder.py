@@ -1,0 +1,31 @@
+"""The one list to which every part of a run appends."""
+
+import time
+from collections.abc import Callable
+
+from lagproof.recording.facts import Fact
+
+
+class Clock:
+    """Seconds since `epoch`. The monotonic clock is system-wide, so processes can share one."""
+
+    def __init__(self, epoch: float | None = None) -> None:
+        self.epoch = time.monotonic() if epoch is None else epoch
+
+    def __call__(self) -> float:
+        return round(time.monotonic() - self.epoch, 6)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.now = Clock()
+        self.facts: list[Fact] = []
+        self._listeners: list[Callable[[Fact], None]] = []
+
+    def listen(self, listener: Callable[[Fact], None]) -> None:
+        self._listeners.append(listener)
+
+    def add(self, fact: Fact) -> None:
+        self.facts.append(fact)
+        for listener in self._listeners:
+            listener(fact)

@@ -1,0 +1,266 @@
+"""The proxy's server: takes a request, applies the open faults, and passes it on."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from lagproof.kube import ApiError, KubeError, NotFound
+from lagproof.kube.transport import Transport
+from lagproof.testing.faults.confinement import Confinement
+from lagproof.testing.faults.requests import Request, Route
+from lagproof.testing.faults.rules import Fault, Rules
+from lagproof.testing.faults.watches import INITIAL_EVENTS_END, Watch, event, expired
+
+_READS = ("GET", "LIST", "WATCH")
+_SELECTORS = ("labelSelector", "fieldSelector")
+
+
+@dataclass
+class _Call:
+    route: Route
+    method: str
+    path: str
+    query: dict[str, str]  # As the client sent it.
+    onward: dict[str, str]  # As the server gets it.
+    headers: dict[str, str]
+    body: bytes
+    client: str
+
+
+class Relay:
+    def __init__(self, upstream: Transport, rules: Rules, token: str) -> None:
+        self.requests: list[Request] = []
+        self.watches: list[Watch] = []
+        self.in_flight = 0  # Writes that the server has, or is about to have.
+        self.confinement: Confinement | None = None
+        self._upstream = upstream
+        self._rules = rules
+        self._authorization = f"Bearer {token}".encode()
+        self._http = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        self._exchanges: set[asyncio.Task[web.Response]] = set()
+        self._watched: dict[tuple[str, str], str] = {}  # A path of each kind that was read.
+        self._forgotten: dict[tuple[str, str], int] = {}
+
+    async def start(self) -> str:
+        loop = asyncio.get_running_loop()
+        self._listener = await loop.create_server(self._http, "127.0.0.1", 0, backlog=1024)
+        return f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
+
+    async def stop(self) -> None:
+        self._listener.close()
+        # A socket that was just accepted takes two turns of the loop to become a connection.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        self.disconnect()
+        for exchange in self._exchanges:
+            exchange.cancel()
+        await asyncio.gather(*self._exchanges, return_exceptions=True)
+        await self._http.shutdown(timeout=1)
+        await self._listener.wait_closed()
+
+    def disconnect(self) -> None:
+        for watch in self.watches:
+            watch.end("cut")
+        for connection in self._http.connections:
+            if connection.transport:
+                connection.transport.abort()
+
+    async def forget_history(self) -> None:
+        for kind, path in list(self._watched.items()):
+            with suppress(NotFound):
+                page = msgspec.json.decode(await self._upstream.request("GET", path, {"limit": 1}))
+                self._forgotten[kind] = int(page["metadata"]["resourceVersion"])
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        # Every local user can reach the port, and the proxy acts with its upstream's rights.
+        given, _, client = request.headers.get("Authorization", "").partition(".")
+        if not secrets.compare_digest(given.encode(errors="replace"), self._authorization):
+            return _refusal(401, "Unauthorized")
+        try:
+            call = await self._parse(request, client)
+        except ApiError as error:
+            return _refusal(error.code, error.message)
+        except KubeError:
+            return _cut(request)
+        if self._strike("outage", None) or self._strike("drop_request", call.route):
+            self._log(call, 0)
+            return _cut(request)
+        for fault, (code, when) in self._rules.find("refuse", call.route):
+            if when(call.query):
+                self._rules.strike(fault)
+                self._log(call, code)
+                return _refusal(code, "refused by the test")
+        hold, cut = self._strike("hold_request", call.route) or (None, False)
+        try:
+            if call.route.verb == "WATCH":
+                if cut:
+                    return _cut(request)
+                await self._until_closed(hold)
+                return await self._watch(request, call)
+            # A server does not take a write back because its client hung up.
+            exchange = asyncio.create_task(self._exchange(request, call, hold))
+            self._exchanges.add(exchange)
+            exchange.add_done_callback(self._exchanges.discard)
+            return _cut(request) if cut else await asyncio.shield(exchange)
+        except (KubeError, aiohttp.ClientError, ConnectionError):
+            return _cut(request)
+
+    async def _parse(self, request: web.BaseRequest, client: str) -> _Call:
+        query, path = dict(request.query), request.rel_url.raw_path
+        passed = [name for name in ("Content-Type", "Accept") if name in request.headers]
+        headers = {name: request.headers[name] for name in passed}
+        route = Route.of(request.method, path, query)
+        if self.confinement:
+            path = await self.confinement.confine(route, path)
+        body = await request.content.read()
+        call = _Call(route, request.method, path, query, dict(query), headers, body, client)
+        if route.verb in ("LIST", "WATCH"):
+            self._watched[route.kind] = path
+        for _, rewriter in reversed(self._rules.find("rewrite_versions", route.kind)):
+            call.body = rewriter.inward(call.body)
+            if "resourceVersion" in query:
+                call.onward["resourceVersion"] = rewriter.original(call.onward["resourceVersion"])
+        return call
+
+    async def _exchange(
+        self, request: web.BaseRequest, call: _Call, hold: Fault | None
+    ) -> web.Response:
+        writes = call.route.verb not in _READS
+        await self._until_closed(hold)
+        self.in_flight += writes
+        try:
+            old = await self._old_list(call) if call.route.verb == "LIST" else None
+            response = _json(old, 200) if old else await _copy(await self._forward(call))
+        except (KubeError, aiohttp.ClientError):
+            self._log(call, 0)
+            return _cut(request)
+        finally:
+            self.in_flight -= writes
+        assert isinstance(response.body, bytes)
+        body = response.body
+        self._log(call, response.status, body if writes else b"")
+        # A refusal is let through: the fault is meant for a request that took effect.
+        if response.status < 300 and self._strike("drop_reply", call.route):
+            return _cut(request)
+        response.body = self._rewritten(call, body)
+        return response
+
+    async def _watch(self, request: web.BaseRequest, call: _Call) -> web.StreamResponse:
+        streaming = call.query.get("sendInitialEvents") == "true"
+        since = _number(call.onward.get("resourceVersion"))
+        if not streaming and 0 < since < self._forgotten.get(call.route.kind, 0):
+            return await self._serve(request, call, expired())
+        first: list[bytes] = []
+        if streaming and (old := await self._old_list(call)):
+            first, call.onward["resourceVersion"] = _as_events(old)
+            del call.onward["sendInitialEvents"]
+            call.onward.pop("resourceVersionMatch", None)
+        async with await self._forward(call) as answer:
+            if not answer.ok:
+                self._log(call, answer.status)
+                return await _copy(answer)
+            return await self._serve(request, call, _chain(first, self._upstream.lines(answer)))
+
+    async def _serve(
+        self, request: web.BaseRequest, call: _Call, events: AsyncIterator[bytes]
+    ) -> web.StreamResponse:
+        if self._strike("drop_reply", call.route):
+            self._log(call, 200)
+            return _cut(request)
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        watch = Watch(self._rules, call.route, call.path, call.query, call.client)
+        self.watches.append(watch)
+        self._log(call, 200)
+        try:
+            await watch.relay(events, response)
+        finally:
+            self.watches.remove(watch)
+            self._rules.changes.announce()
+        return _cut(request) if watch.ending == "cut" else response
+
+    async def _old_list(self, call: _Call) -> bytes | None:
+        """The list as it was, if a fault wants that and the request's terms allow it."""
+        asked = call.onward.get("resourceVersion", "")
+        match = call.onward.get("resourceVersionMatch")
+        exact = match == "Exact" or (asked != "0" and not match and "limit" in call.onward)
+        for fault, version in self._rules.find("serve_old_list", call.route.kind):
+            if asked.isdecimal() and int(asked) <= int(version) and not exact:
+                query = {name: call.onward.get(name) for name in _SELECTORS}
+                query |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+                old = await self._upstream.request("GET", call.path, query)
+                self._rules.strike(fault)
+                return old
+        return None
+
+    async def _forward(self, call: _Call) -> aiohttp.ClientResponse:
+        body = call.body or None
+        return await self._upstream.forward(call.method, call.path, call.onward, body, call.headers)
+
+    async def _until_closed(self, hold: Fault | None) -> None:
+        if hold:
+            await self._rules.changes.until(lambda: not self._rules.is_open(hold))
+
+    def _rewritten(self, call: _Call, body: bytes) -> bytes:
+        for fault, rewriter in self._rules.find("rewrite_versions", call.route.kind):
+            self._rules.strike(fault)
+            body = rewriter.outward(body)
+        return body
+
+    def _strike(self, name: str, on: Route | None) -> tuple[Fault, Any] | None:
+        for found in self._rules.find(name, on):
+            self._rules.strike(found[0])
+            return found
+        return None
+
+    def _log(self, call: _Call, status: int, reply: bytes = b"") -> None:
+        self.requests.append(Request(*call.route, call.path, call.query, status, call.body, reply))
+        self._rules.changes.announce()
+
+
+def _number(version: str | None) -> int:
+    return int(version) if version and version.isdecimal() else 0
+
+
+def _as_events(listing: bytes) -> tuple[list[bytes], str]:
+    page = msgspec.json.decode(listing)
+    header = {"apiVersion": page["apiVersion"], "kind": page["kind"].removesuffix("List")}
+    version = page["metadata"]["resourceVersion"]
+    end = {"resourceVersion": version, "annotations": {INITIAL_EVENTS_END: "true"}}
+    events = [event("ADDED", header | item) for item in page["items"] or ()]
+    return [*events, event("BOOKMARK", header | {"metadata": end})], version
+
+
+async def _chain(first: list[bytes], rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    for line in first:
+        yield line
+    async for line in rest:
+        yield line
+
+
+async def _copy(answer: aiohttp.ClientResponse) -> web.Response:
+    async with answer:
+        passed = [name for name in ("Content-Type", "Retry-After") if name in answer.headers]
+        headers = {name: answer.headers[name] for name in passed}
+        return web.Response(body=await answer.read(), status=answer.status, headers=headers)
+
+
+def _json(body: bytes, code: int) -> web.Response:
+    return web.Response(body=body, status=code, content_type="application/json")
+
+
+def _refusal(code: int, message: str) -> web.Response:
+    return _json(msgspec.json.encode({"kind": "Status", "code": code, "message": message}), code)
+
+
+def _cut(request: web.BaseRequest) -> web.Response:
+    if request.transport:
+        request.transport.abort()
+    return web.Response()  # It is never sent.

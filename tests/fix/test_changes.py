@@ -1,0 +1,251 @@
+"""Which change each finding leads to."""
+
+import pytest
+
+from lagproof.fix import scripts
+from lagproof.fix.servers import lines_for
+from lagproof.recording import facts as f
+from tests.fix.support import PASSED, STALE, container, mended, objects, pod
+from tests.rehearse.support import deployment, service, sleeping, write
+from tests.support.facts import request, rollout
+
+NO_POD = [*PASSED, request(10.5, 10.5, "refused", None, connected=False)]
+COLD = [*PASSED, request(5.5, 5.5, "status", "new", status=503)]
+IGNORED = [
+    *(each for each in rollout(accepted=39.0) if not isinstance(each, f.SignalSent)),
+    f.SignalSent(10.04, "old", "SIGTERM", handled=False),
+    f.Killed(40, "old"),
+    request(39.9, 40.01, "reset", reused=True),
+]
+SHELL = ["sh", "-c", "cd /app && serve"]
+CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+
+
+@pytest.fixture
+def app(tmp_path):
+    def make(*others, kind="Deployment", **fields):
+        return write(tmp_path, service(), deployment(**fields) | {"kind": kind}, *others)
+
+    return make
+
+
+def hook(*command):
+    return {"preStop": {"exec": {"command": list(command)}}}
+
+
+def with_hook(result):
+    return [*STALE, f.HookRan(10.03, "old", "preStop", 10.01, result)]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
+def test_the_sleep_and_the_grace_period_are_those_that_the_finding_names(app, kind):
+    slow = request(3, 8.5, "ok", "other", status=200)
+    mending = mended(app(kind=kind, pod={"terminationGracePeriodSeconds": 5}), [*STALE, slow])
+    spec = pod(mending, kind)
+    assert spec["containers"][0]["lifecycle"] == sleeping(2 + 1 + 1)
+    assert spec["terminationGracePeriodSeconds"] == 11
+    remedy = mending.before.findings[0].fix
+    assert "seconds: 4}" in remedy
+    assert "GracePeriodSeconds to 11" in remedy
+    assert mending.outcome == "fixed"
+
+
+def test_a_grace_period_that_suffices_is_left_alone(app):
+    assert "terminationGracePeriodSeconds" not in pod(mended(app(), STALE))
+
+
+@pytest.mark.parametrize(
+    ("second", "outcome"),
+    [
+        ([*PASSED, f.Stalled(11, 2)], "inconclusive"),
+        ([*PASSED, request(7.5, 7.6, "status", "other", status=500)], "not-fixed"),
+        ([*PASSED, request(14.5, 14.5, "closed", reused=True, unread=True)], "app-only"),
+    ],
+)
+def test_no_fix_is_claimed_unless_the_second_rehearsal_passed(app, second, outcome):
+    mending = mended(app(), STALE, second)
+    assert (mending.outcome, container(mending)["lifecycle"]) == (outcome, sleeping(4))
+
+
+@pytest.mark.parametrize(
+    ("first", "outcome"), [(PASSED, "not-needed"), ([*STALE, f.Stalled(11, 2)], "inconclusive")]
+)
+def test_nothing_is_changed_without_evidence(app, first, outcome):
+    mending = mended(app(), first)
+    assert (mending.outcome, mending.after, mending.diff) == (outcome, None, "")
+
+
+def test_a_fault_that_another_hid_is_mended_in_the_next_round(app):
+    mending = mended(app(readinessProbe=None), STALE, COLD)
+    assert container(mending)["lifecycle"] == sleeping(4)
+    assert container(mending)["readinessProbe"]["httpGet"] == {"path": "/", "port": 8080}
+    assert mending.outcome == "fixed"
+
+
+def test_the_rounds_end(app):
+    mending = mended(app(), *[STALE] * 9)
+    assert (mending.outcome, len(mending.changes)) == ("not-fixed", 3)
+
+
+@pytest.mark.parametrize(
+    ("before", "result", "after"),
+    [
+        (sleeping(1), "ok", sleeping(4)),
+        (hook("sleep", "1"), "ok", hook("sleep", "4")),
+        (hook("sh", "-c", "sleep 1 && stop"), "ok", hook("sh", "-c", "sleep 4 && stop")),
+        (hook("sh", "-c", "nginx -s quit"), "ok", hook("sh", "-c", "sleep 4; nginx -s quit")),
+        (hook("/no/sleep", "9"), "failed", sleeping(9)),
+        (hook("/bin/deregister"), "failed", None),
+        ({"preStop": {"httpGet": {"port": 8080}}}, "ok", None),
+    ],
+)  # fmt: skip
+def test_a_hook_is_lengthened_but_its_work_is_never_dropped(app, before, result, after):
+    mending = mended(app(lifecycle=before), with_hook(result))
+    assert container(mending)["lifecycle"] == (after or before)
+    assert mending.outcome == ("fixed" if after else "not-fixed")
+    assert after or "wait 4 s" in mending.steps[0].text
+
+
+def test_the_grace_period_is_raised_rather_than_the_hook_shortened(app):
+    facts = rollout(
+        f.HookRan(13, "old", "preStop", 10.01, "overran"),
+        f.Killed(15, "old"),
+        request(3, 7.5, "ok", "other", status=200),
+        request(11, 15.01, "reset"),
+        signal=13.0,
+    )
+    path = app(lifecycle=hook("sleep", "10"), pod={"terminationGracePeriodSeconds": 3})
+    mending = mended(path, facts)
+    assert container(mending)["lifecycle"] == hook("sleep", "10")
+    assert pod(mending)["terminationGracePeriodSeconds"] == 16
+
+
+def test_exec_comes_with_a_delay(app):
+    server = container(mended(app(command=SHELL), IGNORED))
+    assert (server["command"][2], server["lifecycle"]) == ("cd /app && exec serve", sleeping(4))
+
+
+@pytest.mark.parametrize("obstacle", ["version", "hook"])
+def test_exec_never_comes_without_one(app, obstacle):
+    if obstacle == "version":
+        mending = mended(app(command=SHELL), IGNORED, version=(1, 29))
+    else:
+        mending = mended(app(command=SHELL, lifecycle=hook("/bin/deregister")), IGNORED)
+    assert (container(mending)["command"], mending.outcome) == (SHELL, "not-fixed")
+
+
+def test_an_older_cluster_is_told_what_to_do_instead(app):
+    mending = mended(app(), STALE, version=(1, 29))
+    assert "lifecycle" not in container(mending)
+    assert 'command: [sleep, "4"]' in mending.steps[0].code
+    assert container(mended(app(), STALE, version=(1, 30)))["lifecycle"] == sleeping(4)
+
+
+def test_a_tcp_probe_becomes_an_http_one_and_an_http_one_is_the_apps(app):
+    probe = {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
+    assert container(mended(app(readinessProbe=probe), COLD))["readinessProbe"] == {
+        "httpGet": {"path": "/", "port": 8080},
+        "periodSeconds": 1,
+    }
+    assert mended(app(), COLD).outcome == "app-only"
+
+
+@pytest.mark.parametrize(
+    ("kind", "before", "field", "after"),
+    [
+        ("Deployment", {"strategy": {"type": "Recreate"}}, "strategy",
+         {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}}),
+        ("Deployment", {"strategy": {"rollingUpdate": {"maxSurge": "0%", "maxUnavailable": 1}}},
+         "strategy", {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}),
+        ("DaemonSet", {}, "updateStrategy",
+         {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}),
+        ("StatefulSet", {}, "replicas", 2),
+    ],
+)  # fmt: skip
+def test_each_kind_keeps_a_pod_in_its_own_way(app, kind, before, field, after):
+    assert objects(mended(app(kind=kind, spec=before), NO_POD))[kind]["spec"][field] == after
+
+
+def test_recreate_stays_where_a_volume_may_need_it(app):
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    mending = mended(app(spec={"strategy": {"type": "Recreate"}}, pod={"volumes": volumes}), NO_POD)
+    assert (mending.outcome, mending.changes) == ("not-fixed", [])
+    assert "PersistentVolumeClaim" in mending.steps[0].text
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [
+        {"pod": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}},
+        {"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": CLAIM}]}},
+    ],
+)
+def test_no_replica_is_added_to_a_workload_that_keeps_data(app, storage):
+    mending = mended(app(kind="StatefulSet", **storage), NO_POD)
+    assert (mending.outcome, mending.changes) == ("not-fixed", [])
+    assert "make sure" in mending.steps[0].text
+
+
+def test_a_budget_that_blocks_every_drain_is_opened(app):
+    spec = {"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}}
+    budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}}
+    facts = [*PASSED, f.DrainBlocked(3, ["b"], f.SourceLocation("app.yaml", 1))]
+    mending = mended(app(budget | {"spec": spec}, spec={"replicas": 2}), facts, event="drain")
+    after = objects(mending)["PodDisruptionBudget"]["spec"]
+    assert after == {"maxUnavailable": 1, "selector": spec["selector"]}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(None, sleeping(6)), (hook("sh", "-c", "sleep 20; nginx -s quit"),) * 2],
+)
+def test_a_proxy_in_the_pod_is_made_to_outlive_the_server(tmp_path, before, after):
+    workload = deployment(ports=[{"containerPort": 8081}])
+    proxy = {
+        "name": "nginx",
+        "image": "x",
+        "command": ["nginx"],
+        "lifecycle": before,
+        "ports": [{"containerPort": 8080}],
+    }
+    workload["spec"]["template"]["spec"]["containers"].append(proxy)
+    mending = mended(write(tmp_path, service(), workload), STALE)
+    assert [container(mending, n)["lifecycle"] for n in (0, 1)] == [sleeping(4), after]
+
+
+@pytest.mark.parametrize(
+    ("script", "edited"),
+    [
+        ("serve", "exec serve"),
+        ("serve --x 'a; b'; true", "exec serve --x 'a; b'; true"),
+        ("migrate\nA=1 serve 2>&1  # go; on\n", "migrate\nA=1 exec serve 2>&1  # go; on\n"),
+        ("serve \\\n  --port $(PORT)", "exec serve \\\n  --port $(PORT)"),
+        ("a && b && serve", "a && b && exec serve"),
+        ("./wait-for db && bundle exec puma", "./wait-for db && exec bundle exec puma"),
+        ("a && \\\n  A=1 serve", "a && \\\n  A=1 exec serve"),
+        ("serve && \\\n  echo bye", None),
+        ("cd /app && . ./run.sh", None),
+        ("serve; echo bye", None),
+        ("serve | tee log", None),
+        ("serve & wait", None),
+        ("trap bye EXIT; serve", None),
+        ("while true; do serve; done", None),
+    ],
+)
+def test_exec_goes_only_where_the_shell_has_nothing_left_to_do(script, edited):
+    assert scripts.with_exec(["/bin/sh", "-ec", script]) == (edited and (2, edited))
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("uvicorn app:app", " DrainMiddleware(app, delay=4)"),
+        ("gunicorn -k uvicorn_worker.UvicornWorker app:app", " DrainMiddleware(app, delay=4)"),
+        ("/venv/bin/gunicorn app:app", "WSGIDrainMiddleware(app, delay=4)"),
+        ("node server.js", "server.close("),
+        ("nginx", "STOPSIGNAL SIGQUIT"),
+        ("./anode", "go on serving for 4 s"),
+    ],
+)
+def test_each_server_gets_its_own_lines(command, expected):
+    assert expected in lines_for(command.split(), 4, grpc=False)
