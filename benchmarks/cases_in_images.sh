@@ -17,4 +17,4 @@ FROM localhost/base
 WORKDIR /app
 COPY server.py .
 END
-python3 "$root/benchmarks/side_by_side.py" --stored --with='--sandbox container' "${@:2}"
+cd "$root" && python3 -m benchmarks.side_by_side --stored --with='--sandbox container' "${@:2}"

@@ -11,7 +11,7 @@ import gc
 import logging
 import sys
 
-from tests.runtime.schedules import Outcome, play_all
+from harness.fault_schedules import Outcome, play_all
 
 BATCH = 500
 

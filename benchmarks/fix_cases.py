@@ -1,9 +1,9 @@
 """Run `rehearse --fix` on each case that loses requests on real Kubernetes, and print a table.
 
-    python benchmarks/fix_cases.py                   all of them
-    python benchmarks/fix_cases.py abrupt recreate --with='--lag 2'
+    python -m benchmarks.fix_cases                   all of them
+    python -m benchmarks.fix_cases abrupt recreate --with='--lag 2'
 
-Exits with 1 unless each was fixed, or left to the app for a cause that no manifest can mend.
+Exits with 1 unless each was fixed, or left to the app for a cause that no manifest can fix.
 """
 
 import argparse
@@ -11,18 +11,19 @@ import shlex
 import sys
 import tempfile
 
-from side_by_side import MEASURED, NODE_LAG, ROOT, rehearse
+from harness.cases import CASES, MEASURED, NODE_LAG
+from harness.rehearsal import rehearse_once
 
 ONLY_THE_APP = {"stale-connection"}
 TRIES = 3  # A busy machine makes a run inconclusive.
 
 
 def fix(name, options):
-    case, client = ROOT / "cases" / f"{name}.yaml", MEASURED[name]["client"]
+    case, client = f"{name}.yaml", MEASURED[name]["client"]
     options = ["--lag", NODE_LAG, "--client", client, *options]
     for _ in range(TRIES):
         with tempfile.TemporaryDirectory() as folder:
-            result = rehearse(case, "--fix", folder, *options)
+            result = rehearse_once(case, "--fix", folder, *options, cwd=CASES)
         if result["verdict"] != "inconclusive":
             break
     return result

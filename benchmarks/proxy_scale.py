@@ -1,6 +1,6 @@
 """What one endpoint's change costs `lagproof proxy`, beside kube-proxy's nftables mode.
 
-    python benchmarks/proxy_scale.py [--changes 20]
+    python -m benchmarks.proxy_scale [--changes 20]
 
 Needs root and `tools/real-cluster install`. Exits with 1 if a target is missed.
 """
@@ -13,7 +13,7 @@ import socket
 import statistics
 import sys
 
-from proxy_lab import PROXIES, SYNCS, nft, run_isolated
+from harness.proxy_lab import PROXIES, SYNCS, nft, run_isolated
 
 SIZES, ENDPOINTS, DEFAULT_PERIOD = (100, 1000), 10, 30
 CHECKS = "lagproof_proxy_checks_total"

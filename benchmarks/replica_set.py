@@ -19,10 +19,9 @@ from typing import NamedTuple
 
 import aiohttp
 
+from harness.real_cluster import cluster, controller_manager, process
 from lagproof.kube import Client, ReplicaSet
 from lagproof.testing import Cluster
-from tests.support.clusters import cluster, controller_manager, process
-from tests.support.objects import replica_set, template
 
 OURS, THEIRS = "lagproof", "kube-controller-manager"
 HEAP = "/debug/pprof/heap"
@@ -36,15 +35,20 @@ class Cost(NamedTuple):
 
 def subject():
     """A template of a usual size: the size decides what a cached pod costs."""
-    whole = template("registry.example/team/web:1.2.3")
     probe = {"httpGet": {"path": "/healthz", "port": "http"}}
-    whole["spec"]["containers"][0] |= {
+    container = {
+        "name": "web",
+        "image": "registry.example/team/web:1.2.3",
+        "ports": [{"name": "http", "containerPort": 8080}],
         "env": [{"name": f"SETTING_{n}", "value": f"value-{n}"} for n in range(5)],
         "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
         "readinessProbe": probe,
         "livenessProbe": probe,
     }
-    return replica_set(0, template=whole)
+    labels = {"app": "web"}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+    spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
+    return ReplicaSet.from_dict({"metadata": {"name": "web"}, "spec": spec})
 
 
 def cpu_seconds(pid):

@@ -8,9 +8,11 @@ import statistics
 import sys
 import time
 
-from side_by_side import ROOT, real_node, rehearse, roll_for_real
+from harness.cases import CASES, roll_for_real
+from harness.real_cluster import real_node
+from harness.rehearsal import rehearse_once
 
-CASE = ROOT / "cases" / "graceful.yaml"
+CASE = CASES / "graceful.yaml"
 TARGET = 0.5
 
 
@@ -23,7 +25,7 @@ def on_a_real_node():
 
 def rehearsed():
     began = time.monotonic()
-    if rehearse(CASE)["verdict"] != "fail":
+    if rehearse_once(CASE.name, cwd=CASES)["verdict"] != "fail":
         sys.exit("the rehearsal did not reach its verdict")
     return time.monotonic() - began
 

@@ -1,12 +1,12 @@
 import os
-import shutil
 import signal
-import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from harness.real_cluster import cluster
+from tests.support.clusters import require_programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,22 +17,12 @@ os.environ["LAGPROOF_ENGINE"] = "none"
 # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-REAL_CLUSTER = Path(__file__).parent.parent / "tools" / "real-cluster"
-
 
 @contextmanager
 def real_cluster(folder, mode):
-    tools = Path(os.environ.get("REAL_CLUSTER_TOOLS", Path.home() / ".cache" / "real-cluster"))
-    if not os.access(tools / "bin" / "kube-apiserver", os.X_OK):
-        # In CI a skip would hide that nothing was compared with Kubernetes.
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("no real Kubernetes here: run `tools/real-cluster install`")
-    try:
-        subprocess.run([REAL_CLUSTER, "up", folder, mode], check=True, stdout=subprocess.DEVNULL)
-        yield folder / "kubeconfig"
-    finally:
-        subprocess.run([REAL_CLUSTER, "down", folder], check=True)
-        shutil.rmtree(folder)
+    require_programs()
+    with cluster(folder, mode) as kubeconfig:
+        yield kubeconfig
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,8 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "benchmarks"))
-from proxy_lab import PROXIES, SYNCS, run_isolated
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from harness.proxy_lab import PROXIES, SYNCS, run_isolated
 
 FLOORS, REMOVED, SECONDS = (0, 1, 5), 100, 4
 ADDRESSES = [f"10.244.0.{n}" for n in range(1, REMOVED + 2)]  # One stays.

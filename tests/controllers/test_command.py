@@ -10,9 +10,9 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.api import TIMEOUT
 from lagproof.cli.commands import run
 from lagproof.kube import Deployment, Lease, Pod, ReplicaSet
-from tests.support.api import PATIENCE
 from tests.support.objects import deployment, replica_set
 from tests.support.programs import spawned, write_kubeconfig
 
@@ -60,7 +60,7 @@ async def test_a_gate_decides_between_a_counted_skip_and_surplus_pods(embedded, 
             await embedded.create(replica_set(2))
             if gate == "false":
                 await embedded.until(Pod, lambda pods: len(pods) > 2)
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT):
                 counts = await skips(port)
                 while gate == "true" and not counts["replicaset"]:
                     counts = await skips(port)

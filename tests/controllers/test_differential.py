@@ -16,11 +16,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.api import read_kubeconfig
 from lagproof.controllers import replicaset
 from lagproof.kube import Client, Pod, ReplicaSet
 from lagproof.testing import Cluster
 from tests.controllers.scenarios.replicaset import observe
-from tests.support.api import read_kubeconfig
 from tests.support.clusters import require_programs, twin_servers
 from tests.support.lockstep import Difference, Suite, play_out
 from tests.support.objects import replica_set

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.clusters import REAL_CLUSTER, THRIFT, cluster, process, require_programs
+from harness.real_cluster import REAL_CLUSTER, cluster, process
+from tests.support.clusters import THRIFT, require_programs
 
 pytestmark = pytest.mark.real_cluster
 

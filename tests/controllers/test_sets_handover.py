@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from harness.api import TIMEOUT, connect, read_kubeconfig
+from harness.real_cluster import PROGRAMS, controller_manager
 from lagproof import controllers
 from lagproof.kube import ControllerRevision, DaemonSet, Node, Pod, StatefulSet
 from lagproof.runtime import Manager
-from tests.support.api import PATIENCE, connect, read_kubeconfig
-from tests.support.clusters import PROGRAMS, controller_manager
 from tests.support.kubelet import FakeKubelet
 from tests.support.lockstep import image, stage
 from tests.support.objects import template
@@ -86,7 +86,7 @@ class Subject:
         child = await asyncio.create_subprocess_exec(
             *(PROGRAMS / "kubectl", f"--kubeconfig={self._kubeconfig}", f"-n={self.api.namespace}"),
             f"--cache-dir={self._kubeconfig.parent / 'kubectl'}",
-            f"--request-timeout={PATIENCE}s",
+            f"--request-timeout={TIMEOUT}s",
             *("rollout", verb, f"{self.kind.resource.plural}/web", *options),
             stdout=asyncio.subprocess.PIPE,
         )
@@ -119,7 +119,7 @@ async def test_handing_over_and_back_replaces_no_pod(real_api_kubeconfig):
                 await subject.roll("v2")
                 await subject.undo(1, "v1")  # To a revision that Kubernetes wrote.
                 await subject.roll("v3")
-                status = await subject.rollout("status", f"--timeout={PATIENCE}s")
+                status = await subject.rollout("status", f"--timeout={TIMEOUT}s")
                 assert "complete" in status or "successfully rolled out" in status
                 listed = (await subject.rollout("history")).split()
                 assert [word for word in listed if word.isdigit()] == ["2", "3", "4"]

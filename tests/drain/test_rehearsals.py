@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.drain import table
+from harness import drain_examples
 from tests.rehearse.conftest import namespaces  # noqa: F401
 from tests.rehearse.support import causes
 
@@ -18,13 +18,13 @@ NAMES = ("Node", "nginx")
 def rehearse(run):
     name, drained = run
     options = "--replicas 1 --rate 60 --streams 5"
-    return table.rehearse(name, drained, options, grace=30 if drained else 2)
+    return drain_examples.rehearse(name, drained, options, grace=30 if drained else 2)
 
 
 def test_each_recipe_loses_nothing_and_the_same_server_without_it_does():
     """nginx has uvicorn and DrainMiddleware behind it, so those are rehearsed too."""
     for program in ("node", "nginx"):
-        if not shutil.which(program, path=table.PATH):
+        if not shutil.which(program, path=drain_examples.PATH):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     runs = [(name, drained) for name in NAMES for drained in (False, True)]
     with ThreadPoolExecutor(4) as pool:

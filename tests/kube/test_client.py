@@ -3,9 +3,9 @@ from functools import partial
 
 import pytest
 
+from harness.api import connect, read_kubeconfig
 from lagproof import kube
 from lagproof.kube import Client, ConfigMap, Deployment, Pod
-from tests.support.api import connect, read_kubeconfig
 from tests.support.objects import config_map, deployment, pod, service
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
-from benchmarks.servers import grpc_app
+from harness.servers import grpc_app
 from lagproof.kube.containers import GRPCAction
 from lagproof.kubelet.grpc import check_health
 

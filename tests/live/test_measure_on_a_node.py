@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.measure_on_node import beside, judged, measure_command, node_with_floor
+from harness.real_cluster import inside
 from tests.proxy.rig import lack
 from tests.support.clusters import require_programs
 
@@ -32,12 +34,10 @@ ADMISSION = {
 
 
 @pytest.mark.timeout(400)
-def test_it_agrees_with_the_kernel_and_leaves_nothing(tmp_path, monkeypatch):
+def test_it_agrees_with_the_kernel_and_leaves_nothing(tmp_path):
     require_programs()
     if os.geteuid() or Path("/sys/fs/cgroup/cgroup.controllers").exists():
         lack("root with cgroup v1, which a real node needs,")
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from measure_floors import beside, inside, judged, measure_command, node_with_floor
 
     def kubectl(*arguments, text=None):
         return subprocess.check_output(inside(node, "kubectl", *arguments), input=text, text=True)

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.real_cluster import PROGRAMS
 from lagproof.kube import Client, ConfigMap, Deployment, Forbidden, Job, Pod, Secret
 from lagproof.live import owned_resources
 from lagproof.live.templates import PodStyle
 from tests.support import objects
-from tests.support.clusters import PROGRAMS
 from tests.support.programs import spawned
 
 pytestmark = pytest.mark.real_cluster

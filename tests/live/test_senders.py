@@ -11,7 +11,7 @@ import grpc
 import pytest
 from websockets.asyncio.server import serve
 
-from benchmarks.servers import grpc_app
+from harness.servers import grpc_app
 from lagproof import live
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.live import job_load, outside
@@ -61,7 +61,8 @@ async def serving(answer, *, close=False, pki=None):
 async def program(load, folder, limit=60, **changes):
     settings = folder / "settings.json"
     settings.write_text(json.dumps(job_load.settings(load) | {"limit": limit} | changes))
-    command = [sys.executable, "-BS", "-m", "in_cluster.load", settings]  # -S: no installed package.
+    # With -S, no installed package can be imported.
+    command = [sys.executable, "-BS", "-m", "in_cluster.load", settings]
     process = await asyncio.create_subprocess_exec(
         *command, cwd=Path(live.__file__).parent, stdout=asyncio.subprocess.PIPE, limit=2**24
     )

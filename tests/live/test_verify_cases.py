@@ -6,20 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.clusters import cluster, require_programs
+from harness.real_cluster import cluster
+from harness.verify_on_node import deployed, kubectl, verify
+from tests.support.clusters import require_programs
 
 pytestmark = [pytest.mark.real_cluster, pytest.mark.real_time]
 
 
 @pytest.mark.timeout(400)
-def test_a_failing_case_from_inside_and_a_passing_one_from_outside(tmp_path_factory, monkeypatch):
+def test_a_failing_case_from_inside_and_a_passing_one_from_outside(tmp_path_factory):
     require_programs()
     if os.geteuid() or Path("/sys/fs/cgroup/cgroup.controllers").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             "a real node needs root and cgroup v1"
         )
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    from verify_cases import deployed, kubectl, verify
 
     def roll(case, in_cluster):
         with deployed(node, case) as (namespace, url):

@@ -11,7 +11,7 @@ import pytest
 from google.protobuf import descriptor_pb2, duration_pb2
 from hyperframe.frame import GoAwayFrame
 
-from benchmarks.servers import grpc_app
+from harness.servers import grpc_app
 from lagproof.load import methods
 from lagproof.load import protocol as p
 from lagproof.load.grpc import GrpcClient

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks import real_rollout
+from harness import real_rollout
 from tests.proxy.rig import scrape, sh
 
 CASE = Path("cases/graceful-prestop.yaml").resolve()

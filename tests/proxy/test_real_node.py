@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import REAL_CLUSTER, real_cluster
+from harness.real_cluster import REAL_CLUSTER
+from tests.conftest import real_cluster
 from tests.proxy.rig import lack
 
 pytestmark = [pytest.mark.real_cluster, pytest.mark.real_time]

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import side_by_side
+from harness import cases
 from tests.conftest import real_cluster
 from tests.rehearse.support import CASES, rehearse
 
 pytestmark = [pytest.mark.real_time, pytest.mark.usefixtures("namespaces")]
 
 
-@pytest.mark.parametrize("name", side_by_side.MEASURED)
+@pytest.mark.parametrize("name", cases.MEASURED)
 def test_a_rehearsal_agrees_with_what_kubernetes_lost(name):
-    case, results = side_by_side.MEASURED[name], []
+    case, results = cases.MEASURED[name], []
 
     def agrees():
         results.append(rehearse(f"{name}.yaml", "--lag", "0.1", "--client", case["client"]))
-        return side_by_side.agrees(case["lost"], results[-1:], case["cause"])
+        return cases.agrees(case["lost"], results[-1:], case["cause"])
 
     # These are real races, on a cluster too, so a first disagreement goes to two out of three.
     assert agrees() or (agrees() and agrees()), results[-1]["text"]
@@ -35,7 +35,7 @@ def test_a_real_node_still_gives_the_stored_verdicts(tmp_path_factory):
     with real_cluster(tmp_path_factory.mktemp("node"), "--node") as kubeconfig:
 
         def lost(name):
-            return side_by_side.roll_for_real(kubeconfig.parent, CASES / f"{name}.yaml")["lost"]
+            return cases.roll_for_real(kubeconfig.parent, CASES / f"{name}.yaml")["lost"]
 
         with ThreadPoolExecutor() as pool:
             for pair in (("graceful", "graceful-prestop"), ("sidecar-plain", "sidecar-native")):

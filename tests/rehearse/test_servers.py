@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.servers import table
+from harness.servers import table
 
 pytestmark = [pytest.mark.real_time, pytest.mark.usefixtures("namespaces")]
 

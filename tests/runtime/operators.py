@@ -4,25 +4,11 @@ import asyncio
 
 import pytest
 
-from lagproof.kube import ConfigMap, ObjectMeta, Secret
-from lagproof.runtime import Manager
-from tests.support.api import PATIENCE
+from harness.api import TIMEOUT
+from harness.operators import child, manager_of, owner  # noqa: F401
+from lagproof.kube import ConfigMap, Secret
 
 guarded_or_not = pytest.mark.parametrize("guarded", [True, False], ids=["guarded", "unguarded"])
-
-
-def owner(name="owner"):
-    return Secret(metadata=ObjectMeta(name))
-
-
-def child(**labels):
-    return ConfigMap(metadata=ObjectMeta(generate_name="child-", labels=labels))
-
-
-def manager_of(api, reconcile, *, settings=None, **options):
-    manager = Manager(**{"namespace": api.namespace, **(settings or {})})
-    manager.controller(Secret, **{"owns": [ConfigMap], **options})(reconcile)
-    return manager
 
 
 def managing(api, reconcile, **options):
@@ -42,7 +28,7 @@ async def keep_one_child(secret, ctx):
 
 
 async def eventually(holds):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while not holds():  # noqa: ASYNC110 (what is awaited here offers no signal)
             await asyncio.sleep(0.002)
 

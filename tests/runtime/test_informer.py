@@ -6,6 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 import pytest
 
+from harness.api import connect
 from lagproof.apiserver import ApiServer
 from lagproof.kube import (
     ApiError,
@@ -20,7 +21,6 @@ from lagproof.kube import (
     WatchEvent,
 )
 from lagproof.runtime import Informer, pacing
-from tests.support.api import connect
 from tests.support.objects import config_map
 
 

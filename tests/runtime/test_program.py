@@ -15,10 +15,10 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.api import TIMEOUT
 from lagproof.kube import ConfigMap, Lease, Secret
 from lagproof.runtime import LeaderElection
 from tests.runtime.operators import keep_one_child, manager_of, managing, owner, poke
-from tests.support.api import PATIENCE
 from tests.support.programs import spawned, write_kubeconfig
 
 ROOT = Path(__file__).parents[2]
@@ -101,7 +101,7 @@ async def test_a_stop_does_not_wait_for_a_server_that_is_down(embedded):
     stop = asyncio.Event()
     stop.set()
     with embedded.faults.outage():
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             await manager_of(embedded, keep_one_child).serve(embedded.lagging, stop, grace=3600)
     assert not embedded.faults.sent("POST", ConfigMap)
 

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from tests.runtime.schedules import play_all
+from harness.fault_schedules import play_all
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness.api import connect, read_kubeconfig
 from lagproof.apiserver import ApiServer
-from tests.support.api import connect, read_kubeconfig
 
 
 @pytest.fixture

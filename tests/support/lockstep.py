@@ -9,11 +9,11 @@ import secrets
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
+from harness.api import Api, read_kubeconfig
 from lagproof import controllers
 from lagproof.kube import Client, Namespace, Node, ObjectMeta, Pod
 from lagproof.runtime import Manager
 from lagproof.testing.servers import add_service_account
-from tests.support.api import Api, read_kubeconfig
 from tests.support.kubelet import FakeKubelet
 
 _HOLD = 1.5  # Kubernetes' Job controller gathers pod events for a second.

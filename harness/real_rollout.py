@@ -1,6 +1,6 @@
 """Roll one case on a real node under load, and print what was lost as JSON.
 
-Run it inside the node: `tools/real-cluster exec DIR python real_rollout.py CASE.yaml`.
+Run it inside the node: `tools/real-cluster exec DIR python -m harness.real_rollout CASE.yaml`.
 This is the judge, so it shares no code with lagproof.
 """
 

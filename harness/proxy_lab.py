@@ -17,11 +17,10 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.real_cluster import PROGRAMS, cluster
 from lagproof.kube import Client, EndpointSlice, Node
 from lagproof.proxy import netfilter_socket
 
-REAL_CLUSTER = Path(__file__).resolve().parent.parent / "tools" / "real-cluster"
-TOOLS = Path(os.environ.get("REAL_CLUSTER_TOOLS", Path.home() / ".cache" / "real-cluster"))
 PROXIES = ("lagproof", "kube-proxy")
 METRICS_PORT = 10249
 SYNCS = "kubeproxy_sync_proxy_rules_duration_seconds_count"
@@ -30,11 +29,11 @@ NFTABLES_GROUP, NEW_GENERATION = 1 << 6, 10 << 8 | 15
 
 def run_isolated(main):
     """Starts this program again in a new namespace, and there runs `main(lab)`."""
-    if os.geteuid() or not (TOOLS / "bin" / "kube-proxy").exists():
+    if os.geteuid() or not (PROGRAMS / "kube-proxy").exists():
         sys.exit("this needs root, and `tools/real-cluster install`")
     here = os.readlink("/proc/self/ns/net")
     if os.environ.setdefault("PROXY_LAB_STARTED_IN", here) == here:
-        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv])
+        os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.orig_argv[1:]])
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("this network namespace is not a new one: unset PROXY_LAB_STARTED_IN")
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -45,13 +44,8 @@ def run_isolated(main):
             await client.create(Node.from_dict({"metadata": {"name": "node"}, "status": status}))
             return await main(Lab(client, folder))
 
-    with tempfile.TemporaryDirectory(prefix="lagproof-proxy-") as folder:
-        try:
-            up = [REAL_CLUSTER, "up", folder, "--api-only"]
-            subprocess.run(up, check=True, stdout=subprocess.DEVNULL)
-            return asyncio.run(connected(Path(folder)))
-        finally:
-            subprocess.run([REAL_CLUSTER, "down", folder], check=True)
+    with cluster(Path(tempfile.mkdtemp(prefix="lagproof-proxy-")), "--api-only") as kubeconfig:
+        return asyncio.run(connected(kubeconfig.parent))
 
 
 def endpoints(addresses):
@@ -93,7 +87,7 @@ class Lab:
             command += [f"--min-sync-period={floor}", f"--sync-period={period}"]
             command += [f"--metrics-port={METRICS_PORT}"]
         else:
-            command = [TOOLS / "bin" / name, "--proxy-mode=nftables", "--hostname-override=node"]
+            command = [PROGRAMS / name, "--proxy-mode=nftables", "--hostname-override=node"]
             command += [f"--iptables-min-sync-period={floor}s", f"--iptables-sync-period={period}s"]
             command += ["--conntrack-max-per-core=0", "--oom-score-adj=0"]  # They are the host's.
         command += [f"--kubeconfig={self._folder / 'kubeconfig'}", "--cluster-cidr=10.244.0.0/14"]

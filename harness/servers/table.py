@@ -1,25 +1,14 @@
-"""Rehearse real servers, and print what each loses, as the table of docs/servers.md.
+"""Real servers, the loads that each is rehearsed under, and the cause that each load shows."""
 
-    python benchmarks/servers/table.py                 every server, about five minutes
-    python benchmarks/servers/table.py granian node    those whose names begin so
-
-Needs the `dev` extra, node, npm, nginx, tini, dash, bash and the namespaces sandbox.
-Exits with 1 if a cause is not the one expected, or a program is missing.
-"""
-
-import argparse
 import json
-import os
 import shlex
 import shutil
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.rehearsal import PATH, rehearse_once
+
 HERE = Path(__file__).resolve().parent
-PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
 GRACE = 5  # Seconds from the signal to SIGKILL.
 
 # Only `new` has no preStop sleep. In the others the routes have left, so what is lost is the
@@ -40,15 +29,6 @@ GRPC_LOADS = {
     "sse": "--client grpc=/demo.Demo/Tick --body '\"0s\"' --streams 4 --rate 4",
 }
 FILE_LOADS = {"new": "--client fresh --rate 20 --lag 1.5"}
-TITLES = {
-    "new": "New connections",
-    "running": "2 s requests",
-    "long": "4 s requests",
-    "idle": "Idle connections",
-    "upload": "Slow uploads",
-    "websocket": "WebSockets",
-    "sse": "Endless streams",
-}
 
 
 class Server(NamedTuple):
@@ -178,18 +158,8 @@ def missing_program(server):
 def rehearse(name, load):
     server = SERVERS[name]
     options = f"--sandbox namespaces --lag 0.1 --min-sync-period 0 {server.loads[load]}"
-    command = [sys.executable, "-m", "lagproof", "rehearse", "-", "--json", "-"]
-    done = subprocess.run(
-        [*command, *shlex.split(f"{options} -- {server.command}")],
-        input=manifest(server, load),
-        cwd=HERE,
-        env={**os.environ, "PATH": PATH},
-        capture_output=True,
-        text=True,
-    )
-    if not done.stdout:
-        raise RuntimeError(done.stderr)
-    return {**json.loads(done.stdout), "text": done.stderr}
+    arguments = shlex.split(f"{options} -- {server.command}")
+    return rehearse_once("-", *arguments, input=manifest(server, load), cwd=HERE)
 
 
 def main_cause(result):
@@ -198,57 +168,3 @@ def main_cause(result):
     if result["verdict"] == "inconclusive" or "unexplained" in causes:
         return "inconclusive" if result["inconclusive"] else "unexplained"
     return causes[0] if causes else ""
-
-
-def cell(result):
-    if not (cause := main_cause(result)):
-        warned = any(finding["cause"] == POOL for finding in result["findings"])
-        return "none lost" + "\\*" * warned
-    message = next((f["message"] for f in result["findings"] if f["lost"]), "")
-    symptom = message.partition("Seen as: ")[2].partition(" (")[0]
-    if (result["streams"] or {}).get("held_until_sigkill"):
-        symptom = "at SIGKILL"
-    return f"`{cause}`: {symptom}"
-
-
-def run(name, load):
-    result = rehearse(name, load)
-    if result["verdict"] == "inconclusive":  # A busy machine, most likely.
-        result = rehearse(name, load)
-    server = SERVERS[name]
-    deaf = any(finding["cause"] == "signal-ignored" for finding in result["findings"])
-    if not (right := (main_cause(result), deaf) == (server.expected[load], server.deaf)):
-        print(f"Unexpected: {name}, {load}\n{result['text']}", file=sys.stderr)
-    return cell(result) + "†" * deaf + ("" if right else " (UNEXPECTED)"), right
-
-
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--load", choices=LOADS, action="append", help="only this column")
-    parser.add_argument("--jobs", type=int, default=3, help="rehearsals at a time")
-    options = parser.parse_args()
-    names = [name for name in SERVERS if name.startswith(tuple(options.names or [""]))]
-    if not names:
-        parser.error(f"the servers are: {'; '.join(SERVERS)}")
-    for name in names:
-        if program := missing_program(SERVERS[name]):
-            sys.exit(f"{name} needs {program}")
-    print("| Server |", " | ".join(TITLES.values()), "|\n|---" + "|---" * len(TITLES) + "|")
-    with ThreadPoolExecutor(options.jobs) as pool:
-        runs = {
-            (name, load): pool.submit(run, name, load)
-            for name in names
-            for load in SERVERS[name].expected
-            if load in (options.load or LOADS)
-        }
-        for name in names:
-            cells = (runs[name, n].result()[0] if (name, n) in runs else "" for n in TITLES)
-            print(f"| {name} |", " | ".join(cells), "|", flush=True)
-    return 0 if all(each.result()[1] for each in runs.values()) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -10,10 +10,10 @@ import random
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
+from harness.api import connect
+from harness.operators import child, manager_of, owner
 from lagproof.apiserver import ApiServer
 from lagproof.kube import ConfigMap, Secret
-from tests.runtime.operators import child, manager_of, owner
-from tests.support.api import connect
 
 OWNERS = ("a", "b")
 KINDS = (ConfigMap, ConfigMap, Secret)

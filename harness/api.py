@@ -13,7 +13,7 @@ from lagproof.testing import Cluster
 from lagproof.testing.faults import FaultProxy
 from lagproof.testing.servers import add_service_account
 
-PATIENCE = 20  # Seconds. It bounds a failing test; a passing one never waits for it.
+TIMEOUT = 20  # Seconds. It bounds a failing test; a passing one never waits for it.
 
 
 def read_kubeconfig(path):
@@ -47,7 +47,7 @@ class Api:
         return await self.client.delete(kind, name, namespace=self.namespace, **options)
 
     async def until(self, kind, holds):
-        return await Cluster(self.client, self.namespace).until(kind, holds, PATIENCE)
+        return await Cluster(self.client, self.namespace).until(kind, holds, TIMEOUT)
 
     async def settle(self, running, *kinds):
         """Wait until the controllers have seen, and acted on, all there is of these kinds."""
@@ -58,7 +58,7 @@ class Api:
         def cached():
             return [versions(running.cache.store(kind).entries()) for kind in kinds]
 
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             while True:
                 before = cached()
                 await running.idle()
