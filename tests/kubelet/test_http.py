@@ -22,11 +22,11 @@ class FakePod:
     ip = "10.0.0.1"
 
     def __init__(self):
-        self.heard = []
+        self.requests = []
 
     async def answer(self, reader, writer):
-        self.heard.append(await reader.readuntil(b"\r\n\r\n"))
-        writer.write(ANSWERS.get(self.heard[-1].split()[1], ANSWERS[b"/ok"]))
+        self.requests.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(ANSWERS.get(self.requests[-1].split()[1], ANSWERS[b"/ok"]))
         writer.close()
 
     async def connect(self, _port):
@@ -69,6 +69,6 @@ async def test_the_manifests_text_stays_text():
         await get(pod, "/a b?c=d", host="web")
         with pytest.raises(http.BadResponse, match="line break"):
             await get(pod, "/ok", a="b\r\nc: d")
-    [request] = pod.heard
+    [request] = pod.requests
     assert request.startswith(b"GET /a%20b?c=d HTTP/1.1\r\n")
     assert request.lower().count(b"host: ") == request.count(b"host: web\r\n") == 1

@@ -7,7 +7,7 @@ import pytest
 
 from lagproof.kube import Container, Pod, Probe, TCPSocketAction
 from lagproof.kubelet import images
-from lagproof.kubelet.actions import Actions, Failed
+from lagproof.kubelet.actions import ActionFailed, Actions
 from lagproof.kubelet.container import signal_number, stop_signal
 from lagproof.sandbox import File, Image, StartError
 
@@ -96,11 +96,11 @@ async def test_a_tcp_probe_sees_through_a_forwarder(published, listens, passes):
     ours, forwarder = socket.socketpair()
     ours.setblocking(False)
     pod = SimpleNamespace(connect=lambda _: asyncio.sleep(0, ours))
-    host = SimpleNamespace(engine=SimpleNamespace(published=published, refusal_time=0))
-    actions = Actions(host, Container("web"), pod, None)
+    node = SimpleNamespace(engine=SimpleNamespace(published=published, refusal_time=0))
+    actions = Actions(node, Container("web"), pod, None)
     with forwarder:
         if not listens:
             forwarder.close()
         probing = actions.probe(Probe(tcp_socket=TCPSocketAction(80), timeout_seconds=60))
         [outcome] = await asyncio.gather(probing, return_exceptions=True)
-    assert isinstance(outcome, type(None) if passes else Failed)
+    assert isinstance(outcome, type(None) if passes else ActionFailed)

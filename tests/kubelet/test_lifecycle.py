@@ -30,11 +30,11 @@ def wall_clock(monkeypatch):
     return wall
 
 
-class Scripted:
-    """`run N CODE` exits by itself. `serve` exits on any signal, and `deaf` only on SIGKILL."""
+class FakeProcess:
+    """`run N CODE` exits by itself. `serve` exits on any signal, and `stuck` only on SIGKILL."""
 
-    def __init__(self, argv, stage):
-        self.argv, self.stage = argv, stage
+    def __init__(self, argv, node):
+        self.argv, self.node = argv, node
         self.delays = Delays()
         self.code = asyncio.get_running_loop().create_future()
         if argv[0] == "run":
@@ -45,25 +45,25 @@ class Scripted:
             self.code.set_result(code)
 
     def signal(self, number):
-        self.stage.signals.append(number)
-        if self.argv[0] != "deaf" or number == signal.SIGKILL:
+        self.node.signals.append(number)
+        if self.argv[0] != "stuck" or number == signal.SIGKILL:
             self.end(128 + number)
 
     async def wait(self):
         return await asyncio.shield(self.code)
 
     async def handles(self, _number):
-        return self.argv[0] != "deaf"
+        return self.argv[0] != "stuck"
 
     async def exec(self, argv, _output):
-        self.stage.executed.append(argv)
+        self.node.executed.append(argv)
         if argv[0] == "check":
-            self.stage.checked.append(self.stage.recorder.now())
-            argv = ["run", 0, int(not self.stage.healthy)]
-        return Scripted(argv, SimpleNamespace(signals=[]))
+            self.node.checked.append(self.node.recorder.now())
+            argv = ["run", 0, int(not self.node.healthy)]
+        return FakeProcess(argv, SimpleNamespace(signals=[]))
 
 
-class Stage:
+class FakeNode:
     def __init__(self):
         self.signals, self.executed, self.checked, self.healthy = [], [], [], True
         self.recorder, self.client = Recorder(), AsyncMock()
@@ -85,28 +85,28 @@ class Stage:
 
 @asynccontextmanager
 async def running(command, *, timing=AT_ONCE, runs_exec=True, before=(), after=(), **container):
-    stage = Stage()
+    node = FakeNode()
     sandbox = AsyncMock()
     sandbox.create_pod.return_value = AsyncMock(ip="10.0.0.1", env={})
     sandbox.create_pod.return_value.start = AsyncMock(
-        side_effect=lambda spec, _: Scripted(spec.argv, stage)
+        side_effect=lambda spec, _: FakeProcess(spec.argv, node)
     )
-    host = NodeContext(stage.client, sandbox, stage.recorder, "/", {}, str, runs_exec)
-    host.pace(timing)
+    context = NodeContext(node.client, sandbox, node.recorder, "/", {}, str, runs_exec)
+    context.pace(timing)
     main = {"name": "web", "command": command.split(), **container}
     spec = {"initContainers": [*before], "containers": [main, *after]}
-    stage.worker = PodWorker(host, Pod.from_dict({"metadata": {"name": "web"}, "spec": spec}))
+    node.worker = PodWorker(context, Pod.from_dict({"metadata": {"name": "web"}, "spec": spec}))
     async with background() as start:
-        start(stage.worker.run())
-        yield stage
+        start(node.worker.run())
+        yield node
 
 
 async def deleted_at_100(command, grace, **container):
-    async with running(command, **container) as stage:
-        await stage.until(100)
-        stage.worker.delete(grace)
-        await stage.until(200)
-    return stage
+    async with running(command, **container) as node:
+        await node.until(100)
+        node.worker.delete(grace)
+        await node.until(200)
+    return node
 
 
 def run(text):
@@ -130,30 +130,30 @@ def run(text):
 async def test_hook_and_signal_share_the_grace_period_but_the_signal_gets_2_seconds(
     hook, grace, result, signalled, killed
 ):
-    stage = await deleted_at_100("deaf", grace, lifecycle={"preStop": hook})
-    assert stage.times(f.HookRan, result=result) == ([signalled] if hook else [])
-    assert stage.times(f.SignalSent, handled=False) == [signalled]
-    assert stage.times(f.Killed) == stage.times(f.ContainerExited, code=137) == [killed]
+    node = await deleted_at_100("stuck", grace, lifecycle={"preStop": hook})
+    assert node.times(f.HookRan, result=result) == ([signalled] if hook else [])
+    assert node.times(f.SignalSent, handled=False) == [signalled]
+    assert node.times(f.Killed) == node.times(f.ContainerExited, code=137) == [killed]
 
 
-async def test_a_process_that_obeys_its_stop_signal_is_not_killed_and_the_pod_is_removed():
-    stage = await deleted_at_100("serve", 10, timing=KUBELET, lifecycle={"stopSignal": "SIGQUIT"})
-    assert stage.signals == [signal.SIGQUIT]
-    assert (stage.times(f.SignalSent), stage.times(f.AddressRemoved)) == ([100.04], [100.19])
-    assert stage.client.patch.call_args.args[2]["status"]["phase"] == "Failed"
-    assert stage.client.delete.call_args.kwargs["grace_period"] == 0
+async def test_a_process_that_exits_on_its_stop_signal_is_not_killed_and_the_pod_is_removed():
+    node = await deleted_at_100("serve", 10, timing=KUBELET, lifecycle={"stopSignal": "SIGQUIT"})
+    assert node.signals == [signal.SIGQUIT]
+    assert (node.times(f.SignalSent), node.times(f.AddressRemoved)) == ([100.04], [100.19])
+    assert node.client.patch.call_args.args[2]["status"]["phase"] == "Failed"
+    assert node.client.delete.call_args.kwargs["grace_period"] == 0
 
 
 @pytest.mark.parametrize(("allowed", "result"), [(True, "ok"), (False, "skipped")])
 async def test_an_exec_hook_runs_only_where_it_may(allowed, result):
     hook = {"preStop": run("run 0 0")}
-    stage = await deleted_at_100("serve", 10, runs_exec=allowed, lifecycle=hook)
-    assert (len(stage.executed), stage.times(f.HookRan, result=result)) == (allowed, [100])
+    node = await deleted_at_100("serve", 10, runs_exec=allowed, lifecycle=hook)
+    assert (len(node.executed), node.times(f.HookRan, result=result)) == (allowed, [100])
 
 
 async def test_a_hook_that_only_sleeps_is_waited_out_where_it_may_not_run():
-    stage = await deleted_at_100("serve", 9, runs_exec=False, lifecycle={"preStop": run("sleep 4")})
-    assert (stage.executed, stage.times(f.SignalSent)) == ([], [104])
+    node = await deleted_at_100("serve", 9, runs_exec=False, lifecycle={"preStop": run("sleep 4")})
+    assert (node.executed, node.times(f.SignalSent)) == ([], [104])
 
 
 @pytest.mark.parametrize(
@@ -171,34 +171,34 @@ async def test_which_commands_only_sleep(argv, seconds):
 
 
 async def test_restarts_back_off():
-    async with running("run 1 1") as stage:
-        await stage.until(100)
-    assert stage.times(f.ContainerStarted) == [0, 1, 12, 33, 74]
+    async with running("run 1 1") as node:
+        await node.until(100)
+    assert node.times(f.ContainerStarted) == [0, 1, 12, 33, 74]
 
 
 async def test_with_no_probe_a_pod_is_ready_when_the_node_notices_that_it_runs():
-    async with running("serve", timing=KUBELET) as stage:
-        await stage.until(5)
-    assert (stage.times(f.ContainerStarted), stage.times(f.ReadinessChanged)) == ([0.55], [1.46])
+    async with running("serve", timing=KUBELET) as node:
+        await node.until(5)
+    assert (node.times(f.ContainerStarted), node.times(f.ReadinessChanged)) == ([0.55], [1.46])
 
 
 async def test_readiness_is_tried_at_the_first_two_syncs_and_then_by_its_period():
-    async with running("serve", timing=KUBELET, readinessProbe=run("check")) as stage:
-        stage.healthy = False
-        await stage.until(25)
-    assert stage.checked == [1.46, 2.47, 12.47, 22.47]
+    async with running("serve", timing=KUBELET, readinessProbe=run("check")) as node:
+        node.healthy = False
+        await node.until(25)
+    assert node.checked == [1.46, 2.47, 12.47, 22.47]
 
 
 async def test_readiness_follows_its_delay_and_thresholds_and_outlives_the_deletion():
     probe = {**run("check"), "periodSeconds": 2, "initialDelaySeconds": 3, "successThreshold": 2}
-    async with running("deaf", readinessProbe=probe, livenessProbe=probe) as stage:
-        await stage.until(11)
-        stage.worker.delete(30)
-        stage.healthy = False
-        await stage.until(50)
-    assert stage.times(f.ReadinessChanged, ready=True) == [6]
-    assert stage.times(f.ReadinessChanged, ready=False) == [16]
-    assert stage.times(f.Probed, probe="liveness", passed=False) == []
+    async with running("stuck", readinessProbe=probe, livenessProbe=probe) as node:
+        await node.until(11)
+        node.worker.delete(30)
+        node.healthy = False
+        await node.until(50)
+    assert node.times(f.ReadinessChanged, ready=True) == [6]
+    assert node.times(f.ReadinessChanged, ready=False) == [16]
+    assert node.times(f.Probed, probe="liveness", passed=False) == []
 
 
 @pytest.mark.parametrize(("started", "first_probe"), [(0.1, 12.47), (0.9, 2.47)])
@@ -207,48 +207,46 @@ async def test_the_initial_delay_counts_from_a_whole_second(wall_clock, started,
     probe = {**run("check"), "initialDelaySeconds": 2}
     async with running(
         "serve", timing=dataclasses.replace(KUBELET, start=0.9), readinessProbe=probe
-    ) as stage:
-        await stage.until(15)
-    assert stage.checked[0] == first_probe
+    ) as node:
+        await node.until(15)
+    assert node.checked[0] == first_probe
 
 
 async def test_a_probe_that_hangs_fails_at_its_timeout():
     probe = {**run("run 60 0"), "timeoutSeconds": 3}
-    async with running("serve", readinessProbe=probe) as stage:
-        await stage.until(9)
-    assert stage.times(f.Probed, detail="no answer within 3 s") == [3]
+    async with running("serve", readinessProbe=probe) as node:
+        await node.until(9)
+    assert node.times(f.Probed, detail="no answer within 3 s") == [3]
 
 
 @pytest.mark.parametrize(("startup", "starts"), [(None, [0, 3]), (10, [0]), (4, [0, 4])])
 async def test_liveness_restarts_a_slow_starter_unless_a_startup_probe_covers_it(startup, starts):
     probe = {**run("check"), "periodSeconds": 1}
     covering = startup and {**probe, "failureThreshold": startup}
-    async with running("serve", livenessProbe=probe, startupProbe=covering) as stage:
-        stage.healthy = False
-        await stage.until(4.5)
-        stage.healthy = True
-        await stage.until(30)
-    assert stage.times(f.ContainerStarted) == starts
-    assert stage.times(f.Unhealthy, check="startup" if startup else "liveness") == starts[1:]
+    async with running("serve", livenessProbe=probe, startupProbe=covering) as node:
+        node.healthy = False
+        await node.until(4.5)
+        node.healthy = True
+        await node.until(30)
+    assert node.times(f.ContainerStarted) == starts
+    assert node.times(f.Unhealthy, check="startup" if startup else "liveness") == starts[1:]
 
 
-async def test_a_hurried_node_finds_readiness_early_without_spending_failures():
+async def test_an_eager_probe_finds_readiness_early_without_spending_failures():
     probe = {**run("check"), "failureThreshold": 1}
-    async with running(
-        "serve", timing=Timing(), readinessProbe=probe, livenessProbe=probe
-    ) as stage:
-        stage.healthy = False
-        await stage.until(0.92)
-        stage.healthy = True
-        await stage.until(5)
-    assert (stage.times(f.ReadinessChanged), stage.signals) == ([0.95], [])
+    async with running("serve", timing=Timing(), readinessProbe=probe, livenessProbe=probe) as node:
+        node.healthy = False
+        await node.until(0.92)
+        node.healthy = True
+        await node.until(5)
+    assert (node.times(f.ReadinessChanged), node.signals) == ([0.95], [])
 
 
 @pytest.mark.parametrize(("code", "ready"), [(0, [3]), (1, [])])
 async def test_a_pod_is_not_ready_before_its_post_start_hook_has_succeeded(code, ready):
-    async with running("serve", lifecycle={"postStart": run(f"run 3 {code}")}) as stage:
-        await stage.until(5)
-    assert (stage.times(f.ReadinessChanged), len(stage.signals)) == (ready, code)
+    async with running("serve", lifecycle={"postStart": run(f"run 3 {code}")}) as node:
+        await node.until(5)
+    assert (node.times(f.ReadinessChanged), len(node.signals)) == (ready, code)
 
 
 def other(name, command="serve", **more):
@@ -265,41 +263,41 @@ def sleeps(seconds):
 
 async def test_init_containers_run_in_turn_and_a_failed_one_holds_up_the_rest():
     before = [other("a", "run 3 0"), sidecar("b"), other("c", "run 2 0")]
-    async with running("serve", before=before) as stage:
-        await stage.until(20)
-    starts = [stage.times(f.ContainerStarted, container=name) for name in ("a", "b", "c", "")]
+    async with running("serve", before=before) as node:
+        await node.until(20)
+    starts = [node.times(f.ContainerStarted, container=name) for name in ("a", "b", "c", "")]
     assert starts == [[0], [3], [3], [5]]
-    assert stage.times(f.ReadinessChanged, ready=True) == [5]
-    async with running("serve", before=[other("a", "run 3 1")]) as stage:
-        await stage.until(20)
-    assert stage.times(f.ContainerStarted, container="a") == [0, 3, 16]
-    assert stage.times(f.ContainerStarted, container="") == []
+    assert node.times(f.ReadinessChanged, ready=True) == [5]
+    async with running("serve", before=[other("a", "run 3 1")]) as node:
+        await node.until(20)
+    assert node.times(f.ContainerStarted, container="a") == [0, 3, 16]
+    assert node.times(f.ContainerStarted, container="") == []
 
 
 @pytest.mark.parametrize("where", ["before", "after"])
 async def test_a_pod_is_ready_only_when_every_container_that_keeps_running_is(where):
     late = {"readinessProbe": {**run("check"), "initialDelaySeconds": 7, "periodSeconds": 1}}
-    member = (sidecar if where == "before" else other)("slow", **late)
-    async with running("serve", **{where: [member]}) as stage:
-        await stage.until(20)
-    assert stage.times(f.ReadinessChanged, ready=True) == [7]
+    container = (sidecar if where == "before" else other)("slow", **late)
+    async with running("serve", **{where: [container]}) as node:
+        await node.until(20)
+    assert node.times(f.ReadinessChanged, ready=True) == [7]
 
 
 async def test_plain_containers_are_signalled_at_once_and_sidecars_last_in_reverse():
     before = [sidecar("first"), sidecar("second", lifecycle=sleeps(6))]
-    stage = await deleted_at_100(
+    node = await deleted_at_100(
         "serve", 30, lifecycle=sleeps(4), before=before, after=[other("plain")]
     )
-    order = [stage.times(f.SignalSent, container=name) for name in ("plain", "", "second", "first")]
+    order = [node.times(f.SignalSent, container=name) for name in ("plain", "", "second", "first")]
     assert order == [[100], [104], [106], [106]]
-    assert stage.times(f.HookRan, container="second", began=100) == [106]
+    assert node.times(f.HookRan, container="second", began=100) == [106]
 
 
-async def test_a_sidecar_waits_out_of_the_same_budget():
-    stage = await deleted_at_100("deaf", 10, lifecycle=sleeps(9), before=[sidecar("log", "deaf")])
-    assert stage.times(f.Killed, container="") == [111]
-    assert stage.times(f.SignalSent, container="log") == [110]
-    assert stage.times(f.Killed, container="log") == [112]
+async def test_a_sidecar_waits_out_of_the_same_grace_period():
+    node = await deleted_at_100("stuck", 10, lifecycle=sleeps(9), before=[sidecar("log", "stuck")])
+    assert node.times(f.Killed, container="") == [111]
+    assert node.times(f.SignalSent, container="log") == [110]
+    assert node.times(f.Killed, container="log") == [112]
 
 
 @pytest.mark.parametrize(("engine", "result", "late"), [(0, "overran", []), (1, "ok", [1])])
@@ -308,9 +306,9 @@ async def test_an_engines_own_time_is_recorded_and_not_charged_to_a_hook(
 ):
     monkeypatch.setitem(globals(), "Delays", functools.partial(Delays, exec=engine))
     hook = {"preStop": {"exec": {"command": ["run", "5.5", "0"]}}}
-    stage = await deleted_at_100("deaf", 5, lifecycle=hook)
-    assert stage.times(f.HookRan, result=result)
-    assert [x.seconds for x in stage.recorder.facts if isinstance(x, f.Delayed)] == late
+    node = await deleted_at_100("stuck", 5, lifecycle=hook)
+    assert node.times(f.HookRan, result=result)
+    assert [x.seconds for x in node.recorder.facts if isinstance(x, f.Delayed)] == late
 
 
 async def test_a_broken_sandbox_ends_the_agent_with_its_own_error(monkeypatch):

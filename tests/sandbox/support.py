@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 from lagproof.sandbox import ContainerSpec
-from lagproof.sandbox.supervisor import census
+from lagproof.sandbox.supervisor import process_table
 
 ENV = {"PATH": os.environ["PATH"]}
 IDLE = ["sleep", "600"]
@@ -85,21 +85,21 @@ async def greeting_of(pod):
         return (await asyncio.get_running_loop().sock_recv(sock, 100)).decode()
 
 
-def process_table():
-    entries = census.from_proc() if sys.platform == "linux" else census.from_ps()
+def live_processes():
+    entries = process_table.from_proc() if sys.platform == "linux" else process_table.from_ps()
     return [entry for entry in entries if not entry.dead]
 
 
 def descendants(pid=None):
     """Live ones, parents first."""
-    table, found = process_table(), [pid or os.getpid()]
+    table, found = live_processes(), [pid or os.getpid()]
     for parent in found:
         found.extend(entry.pid for entry in table if entry.parent == parent)
     return found[1:]
 
 
 def alive(pids):
-    return {entry.pid for entry in process_table()} & set(pids)
+    return {entry.pid for entry in live_processes()} & set(pids)
 
 
 async def survivors(pids):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lagproof.sandbox import SandboxError, open_sandbox
-from lagproof.sandbox.supervisor import census
+from lagproof.sandbox.supervisor import process_table
 from tests.sandbox.support import IDLE, alive, descendants, python, start, survivors
 
 # Leaves a child in its group, one in another group and, where it can be caught, a daemon.
@@ -45,7 +45,7 @@ async def test_all_that_a_container_started_is_dead_when_wait_returns(sandbox, p
     await log.shows("ready")
     family = [pid for pid in descendants() if pid not in others]
     if sandbox.kind == "process":
-        del family[0]  # Its keeper.
+        del family[0]  # Its supervisor.
     assert len(family) >= 3
 
     container.signal(signal.SIGKILL)
@@ -158,7 +158,7 @@ async def test_ps_is_enough_to_find_a_family_where_there_is_no_proc():
     try:
         await leader.stdout.readline()
         children = descendants(leader.pid)
-        census.kill_family(leader.pid, census.from_ps)
+        process_table.kill_family(leader.pid, process_table.from_ps)
         assert len(children) == 2
         assert alive([leader.pid, *children]) == {leader.pid}
     finally:

@@ -83,14 +83,14 @@ async def test_a_pod_reaches_another(sandbox, pod):
 
 
 async def test_a_removed_pod_is_silent(sandbox, pod):
-    witness = await sandbox.create_pod("witness", {})
-    await serve(witness, "here")
+    control = await sandbox.create_pod("control", {})
+    await serve(control, "here")
     await serve(pod, "gone")
     await pod.remove()
 
     connecting = asyncio.create_task(pod.connect(80))
     for _ in range(3):  # A refusal would have arrived before these answers.
-        assert await greeting_of(witness) == "here"
+        assert await greeting_of(control) == "here"
     assert not connecting.done()
     connecting.cancel()
 

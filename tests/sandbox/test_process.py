@@ -37,7 +37,7 @@ async def test_mounts_are_ignored(sandbox, tmp_path):
     assert await output_of(pod, ["ls", str(tmp_path)], mounts=mounts) == ""
 
 
-async def test_a_script_that_signals_its_group_spares_the_keeper(pod):
+async def test_a_script_that_signals_its_group_spares_the_supervisor(pod):
     assert await run(pod, shell("kill -KILL 0")) == (137, "")
 
 

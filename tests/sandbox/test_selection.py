@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lagproof.sandbox import SandboxError, open_sandbox
-from lagproof.sandbox.blockers import Host, explain
+from lagproof.sandbox.blockers import HostSettings, explain
 
 needs_namespaces = pytest.mark.parametrize("kind", ["namespaces"], indirect=True)
 
@@ -107,21 +107,21 @@ async def test_bad_arguments_are_refused(arguments, message):
 @pytest.mark.parametrize(
     ("code", "host", "reason", "remedy"),
     [
-        (errno.EACCES, Host(apparmor_restricts=True), "AppArmor", "apparmor_restrict"),
-        (errno.EPERM, Host(unprivileged_clone_off=True), "sysctl", "userns_clone=1"),
-        (errno.EPERM, Host(seccomp=True), "seccomp filter", "outside"),
+        (errno.EACCES, HostSettings(apparmor_restricts=True), "AppArmor", "apparmor_restrict"),
+        (errno.EPERM, HostSettings(unprivileged_clone_off=True), "sysctl", "userns_clone=1"),
+        (errno.EPERM, HostSettings(seccomp=True), "seccomp filter", "outside"),
         (
             errno.EPERM,
-            Host(seccomp=True, in_container=True, apparmor_restricts=True),
+            HostSettings(seccomp=True, in_container=True, apparmor_restricts=True),
             "container's seccomp profile",
             "seccomp=unconfined",
         ),
-        (errno.ENOSYS, Host(kernel=(5, 4)), "too old", "5.12"),
-        (errno.EOPNOTSUPP, Host(), "veth driver", "modprobe"),
-        (errno.ENOMEM, Host(apparmor_restricts=True), "creating a veth pair", "Linux host"),
+        (errno.ENOSYS, HostSettings(kernel=(5, 4)), "too old", "5.12"),
+        (errno.EOPNOTSUPP, HostSettings(), "veth driver", "modprobe"),
+        (errno.ENOMEM, HostSettings(apparmor_restricts=True), "creating a veth pair", "Linux host"),
     ],
 )
-def test_the_blame_fits_the_host_and_the_error(code, host, reason, remedy):
+def test_the_explanation_fits_the_host_and_the_error(code, host, reason, remedy):
     blocker = explain("creating a veth pair: failed", code, host)
     assert reason in blocker.reason
     assert remedy in blocker.remedy

@@ -1,4 +1,4 @@
-"""The node agent: binds pods, starts their process, probes it, and stops it as a kubelet does."""
+"""A small kubelet and scheduler: binds pods, then starts, probes and stops their containers."""
 
 from lagproof.kubelet.agent import NodeAgent
 from lagproof.kubelet.config import ConfigError, Sources, environment, volumes

@@ -1,4 +1,4 @@
-"""Gives each pod of its node a worker."""
+"""Watches pods, and starts a `PodWorker` for each one that is bound to this node."""
 
 import asyncio
 
@@ -10,18 +10,18 @@ from lagproof.sandbox import SandboxError
 
 
 class NodeAgent:
-    def __init__(self, host: NodeContext) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext) -> None:
+        self._node = node
         self._workers: dict[str, PodWorker] = {}
         self._tasks = asyncio.TaskGroup()
 
     async def register(self) -> None:
         status = NodeStatus(conditions=[Condition("Ready", "True")])
-        await self._host.client.create(Node(metadata=ObjectMeta(self._host.name), status=status))
+        await self._node.client.create(Node(metadata=ObjectMeta(self._node.name), status=status))
 
     async def run(self) -> None:
         """Runs until cancelled, which kills the pods. Raises `SandboxError`."""
-        pods = Informer(self._host.client, Pod)
+        pods = Informer(self._node.client, Pod)
         pods.subscribe(self._on_change)
         try:
             async with self._tasks:
@@ -37,9 +37,9 @@ class NodeAgent:
         if pod is None:
             if worker := self._workers.pop(meta.uid, None):
                 worker.delete(meta.deletion_grace_period_seconds)
-        elif pod.spec.node_name == self._host.name:
+        elif pod.spec.node_name == self._node.name:
             if meta.uid not in self._workers:
-                self._workers[meta.uid] = PodWorker(self._host, pod)
+                self._workers[meta.uid] = PodWorker(self._node, pod)
                 self._tasks.create_task(self._workers[meta.uid].run())
             if meta.terminating:
                 self._workers[meta.uid].delete(meta.deletion_grace_period_seconds)

@@ -74,7 +74,7 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 def environment(
     pod: Pod, container: Container, sources: Sources, forced: Mapping[str, str]
 ) -> dict[str, str]:
-    """`envFrom`, then `env` in order, each of which sees those before it. `forced` beats all."""
+    """`envFrom`, then `env` in order; `$(NAME)` sees earlier variables. `forced` overrides all."""
     variables: dict[str, str] = {}
     for index, whole in enumerate(container.env_from):
         kind: Kind = "Secret" if whole.secret_ref else "ConfigMap"
@@ -85,7 +85,7 @@ def environment(
     for index, variable in enumerate(container.env):
         value: str | None = expand(variable.value, variables)
         if variable.value_from:
-            value = _looked_up(("env", index), variable.value_from, pod, container, sources)
+            value = _value_from(("env", index), variable.value_from, pod, container, sources)
         if value is not None and variable.name not in forced:
             variables[variable.name] = value
     return variables
@@ -95,7 +95,7 @@ def _text(value: bytes) -> str:
     return value.decode(errors="surrogateescape")
 
 
-def _looked_up(
+def _value_from(
     path: tuple[str | int, ...],
     source: EnvVarSource,
     pod: Pod,
@@ -122,7 +122,7 @@ def volumes(pod: Pod, container: Container, sources: Sources) -> dict[str, dict[
     """The files of each volume that the container mounts. Other kinds of volume start empty."""
     mounted = {mount.name for mount in container.volume_mounts}
     return {
-        volume.name: dict(_Filler(("volumes", index), pod, container, sources).files(volume))
+        volume.name: dict(_VolumeFiles(("volumes", index), pod, container, sources).files(volume))
         for index, volume in enumerate(pod.spec.volumes)
         if volume.name in mounted
     }
@@ -143,7 +143,7 @@ def mounts(pod: Pod, container: Container, variables: Mapping[str, str]) -> list
 
 
 @dataclass(frozen=True)
-class _Filler:
+class _VolumeFiles:
     path: tuple[str | int, ...]
     pod: Pod
     container: Container

@@ -1,4 +1,4 @@
-"""One run of a container, from its start to its exit: hooks, probes and the grace budget."""
+"""One run of a container, from its start to its exit: hooks, probes and the grace period."""
 
 import asyncio
 import re
@@ -12,7 +12,7 @@ import msgspec
 
 from lagproof.kube import Lifecycle, LifecycleHandler, Probe
 from lagproof.kubelet import probes
-from lagproof.kubelet.actions import Actions, Failed
+from lagproof.kubelet.actions import ActionFailed, Actions
 from lagproof.recording import facts as f
 
 _MINIMUM_GRACE = 2
@@ -20,7 +20,7 @@ _SIGNAL = re.compile(r"(SIGRTMIN|SIGRTMAX)([+-][0-9]{1,2})|(\w+)")
 
 
 def stop_signal(lifecycle: Lifecycle | None, of_image: str = "") -> str:
-    return (lifecycle and lifecycle.stop_signal) or of_image or "SIGTERM"
+    return (lifecycle or Lifecycle()).stop_signal or of_image or "SIGTERM"
 
 
 def signal_number(name: str) -> int | None:
@@ -39,8 +39,8 @@ class ContainerRun:
         self._actions = actions
         self._spec = actions.spec
         self._lifecycle = actions.spec.lifecycle or Lifecycle()
-        self._host = actions.host
-        self._now = self._host.recorder.now
+        self._node = actions.node
+        self._now = self._node.recorder.now
         self._clock = asyncio.get_running_loop().time
         self._pod_added_at = pod_added_at
         # The kubelet counts initialDelaySeconds from a start time that is cut to whole seconds.
@@ -58,18 +58,18 @@ class ContainerRun:
 
     async def post_start(self) -> bool:
         if hook := self._lifecycle.post_start:
-            ran = await self._hook("postStart", hook, budget=None)
+            ran = await self._hook("postStart", hook, limit=None)
             if ran.result == "failed":
-                self._give_up_on("postStart", ran.detail)
+                self._unhealthy("postStart", ran.detail)
                 return False
         return True
 
     async def starts_up(self) -> bool:
-        """Waits for the startup probe's result."""
+        """Wait for the startup probe, and return whether it passed."""
         probe = self._spec.startup_probe
         if probe is None or await anext(self._results("startup", probe)):
             return True
-        self._give_up_on("startup", self._answers["startup"].detail)
+        self._unhealthy("startup", self._answers["startup"].detail)
         return False
 
     async def until_unhealthy(self) -> None:
@@ -78,21 +78,21 @@ class ContainerRun:
             return
         async for healthy in self._results("liveness", self._spec.liveness_probe):
             if not healthy:
-                self._give_up_on("liveness", self._answers["liveness"].detail)
+                self._unhealthy("liveness", self._answers["liveness"].detail)
                 return
 
-    async def follow_readiness(self, tell: Callable[[bool], None]) -> None:
+    async def follow_readiness(self, set_ready: Callable[[bool], None]) -> None:
         if self._spec.readiness_probe is None:
-            tell(True)
+            set_ready(True)
             return
         async for ready in self._results("readiness", self._spec.readiness_probe):
-            tell(ready)
+            set_ready(ready)
 
     async def stop(self, grace: int, turn: Callable[[], Awaitable[None]] | None = None) -> None:
-        """preStop, a sidecar's wait for its `turn`, and the exit share one budget, from now."""
+        """Run preStop, wait for a sidecar's `turn`, then signal. All share one grace period."""
         if self._lifecycle.pre_stop and grace > 0 and not self.exited.is_set():
             began, hook = self._clock(), self._lifecycle.pre_stop
-            ran = await self._hook("preStop", hook, budget=grace + self._actions.allowance(hook))
+            ran = await self._hook("preStop", hook, limit=grace + self._actions.allowance(hook))
             late = self._actions.overhead(hook, ran)
             self._note_delay(late)
             # Whole seconds only, as in the kubelet.
@@ -104,13 +104,13 @@ class ContainerRun:
             grace -= int(self._clock() - began + 0.001)
         if self.exited.is_set():
             return
-        running = self._actions.running
-        image = self._host.engine and self._host.engine.images[self._spec.image]
-        name = stop_signal(self._lifecycle, image.stop_signal if image else "")
+        running, engine = self._actions.running, self._node.engine
+        of_image = engine.images[self._spec.image].stop_signal if engine else ""
+        name = stop_signal(self._lifecycle, of_image)
         number = signal_number(name) or signal.SIGTERM
         handled = await running.handles(number)
-        if self._host.before_signal:
-            await self._host.before_signal(self._uid)
+        if self._node.before_signal:
+            await self._node.before_signal(self._uid)
         self._record(f.SignalSent(self._now(), self._uid, name, handled))
         running.signal(number)
         try:
@@ -126,22 +126,22 @@ class ContainerRun:
             self._record(f.Delayed(self._now(), self._uid, "stop", round(seconds, 3)))
 
     def _record(self, fact: f.Fact) -> None:
-        self._host.recorder.add(msgspec.structs.replace(fact, container=self._label))
+        self._node.recorder.add(msgspec.structs.replace(fact, container=self._label))
 
-    def _give_up_on(self, check: Literal["postStart", "startup", "liveness"], why: str) -> None:
+    def _unhealthy(self, check: Literal["postStart", "startup", "liveness"], why: str) -> None:
         self._record(f.Unhealthy(self._now(), self._uid, check, why))
 
     async def _hook(
-        self, name: Literal["postStart", "preStop"], hook: LifecycleHandler, budget: float | None
+        self, name: Literal["postStart", "preStop"], hook: LifecycleHandler, limit: float | None
     ) -> f.HookRan:
         began, detail = self._now(), ""
         result: Literal["ok", "failed", "overran", "skipped"]
         try:
-            async with asyncio.timeout(budget):
+            async with asyncio.timeout(limit):
                 result = "ok" if await self._actions.hook(hook) else "skipped"
         except TimeoutError:
             result = "overran"
-        except Failed as error:
+        except ActionFailed as error:
             result, detail = "failed", str(error)
         ran = f.HookRan(self._now(), self._uid, name, began, result, detail)
         self._record(ran)
@@ -154,7 +154,7 @@ class ContainerRun:
             try:
                 await self._actions.probe(probe)
                 answer = f.Probed(self._now(), self._uid, name, passed=True)
-            except Failed as error:
+            except ActionFailed as error:
                 answer = f.Probed(self._now(), self._uid, name, passed=False, detail=str(error))
             last = self._answers.get(name)
             if last is None or (last.passed, last.detail) != (answer.passed, answer.detail):
@@ -164,5 +164,5 @@ class ContainerRun:
 
         ticks_from = None if name == "readiness" else self._pod_added_at
         return probes.results(
-            probe, attempt, self._host, started_at=self._started_at, ticks_from=ticks_from
+            probe, attempt, self._node, started_at=self._started_at, ticks_from=ticks_from
         )

@@ -1,4 +1,4 @@
-"""One container of a pod, through all its restarts."""
+"""Keeps one container of a pod running, and restarts it with back-off."""
 
 import asyncio
 import itertools
@@ -16,9 +16,9 @@ from lagproof.recording import facts as f
 from lagproof.runtime import background
 from lagproof.sandbox import ContainerSpec, PodSandbox, StartError
 
-# Names the container that is the server. Facts about any other carry its name.
+# This annotation names the server's container. Facts about other containers carry their name.
 MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
-_BACKOFF_FORGIVEN = 600
+_BACKOFF_RESET = 600
 
 
 def restart_delay(failures: int) -> float:
@@ -31,59 +31,59 @@ def hostname_of(pod: Pod) -> str:
 
 
 @dataclass(frozen=True)
-class Shared:
+class PodContext:
     """What the containers of a pod have in common."""
 
-    host: NodeContext
+    node: NodeContext
     pod: Pod
     added_at: float
     status: StatusReporter
-    tasks: asyncio.TaskGroup  # For what goes on while the pod terminates.
+    tasks: asyncio.TaskGroup  # For tasks that continue while the pod terminates.
     sandbox: Callable[[config.Sources], Awaitable[PodSandbox]]
 
 
 class ContainerWorker:
-    def __init__(self, shared: Shared, spec: Container) -> None:
-        self._shared, self._host, self._pod = shared, shared.host, shared.pod
+    def __init__(self, context: PodContext, spec: Container) -> None:
+        self._context, self._node, self._pod = context, context.node, context.pod
         self._spec = spec
-        self._uid = shared.pod.metadata.uid
+        self._uid = context.pod.metadata.uid
         main = self._pod.metadata.annotations.get(MAIN_CONTAINER, self._pod.spec.containers[0].name)
         self._label = "" if spec.name == main else spec.name
         self._finishes = spec in self._pod.spec.init_containers and spec.restart_policy != "Always"
-        self._record, self._now = self._host.recorder.add, self._host.recorder.now
-        self._status = shared.status.of(spec.name)
+        self._record, self._now = self._node.recorder.add, self._node.recorder.now
+        self._status = context.status.of(spec.name)
         self._output = Tail()
         self._run: ContainerRun | None = None
         self._readiness: asyncio.Task[None] | None = None
-        self.launched = asyncio.Event()  # The next main container need wait no longer.
-        self.started = asyncio.Event()  # Nor need the container that follows an init container.
+        self.launched = asyncio.Event()  # postStart has ended: the next main container may start.
+        self.started = asyncio.Event()  # If this is an init container, the next one may start.
         self.stopped = asyncio.Event()
 
     async def keep_running(self) -> None:
-        """Returns only for an init container that has done its job."""
+        """Runs until cancelled, or until an init container has exited with 0."""
         clock, failures = asyncio.get_running_loop().time, 0
         for restarts in itertools.count():
             began, code = clock(), None
             try:
                 code = await self._supervise(await self._start(), restarts)
             except (StartError, config.ConfigError) as error:
-                detail = self._host.mask(str(error))
+                detail = self._node.mask(str(error))
                 self._record(f.StartFailed(self._now(), self._uid, detail, container=self._label))
             self.launched.set()
-            await self._host.next_relist()
+            await self._node.next_relist()
             self.stop_probing()
             if self._finishes and code == 0:
                 self._status.ended(0)
                 self.started.set()
                 return
             self._status.waiting("CrashLoopBackOff")
-            failures = 1 if clock() - began > _BACKOFF_FORGIVEN else failures + 1
+            failures = 1 if clock() - began > _BACKOFF_RESET else failures + 1
             await asyncio.sleep(restart_delay(failures))
 
     async def stop(self, grace: int, after: "list[ContainerWorker]") -> None:
         async def turn() -> None:
-            for member in after:
-                await member.stopped.wait()
+            for worker in after:
+                await worker.stopped.wait()
 
         if self._run:
             await self._run.stop(grace, turn if after else None)
@@ -97,36 +97,36 @@ class ContainerWorker:
         self._status.ended(self._run.code if self._run else 137)
 
     def record_output(self) -> None:
-        if text := self._output.text(self._host.mask):
+        if text := self._output.text(self._node.mask):
             self._record(f.PodOutput(self._now(), self._uid, text, container=self._label))
 
     async def _start(self) -> ContainerRun:
-        host, pod, spec = self._host, self._pod, self._spec
-        sources = await config.Sources.fetch(host.client, pod.metadata.namespace)
+        node, pod, spec = self._node, self._pod, self._spec
+        sources = await config.Sources.fetch(node.client, pod.metadata.namespace)
         began = self._now()
-        sandbox = await self._shared.sandbox(sources)
+        sandbox = await self._context.sandbox(sources)
         variables = config.environment(pod, spec, sources, sandbox.env)
         running = await sandbox.start(self._process(variables), self._output.write)
-        if host.engine:
+        if node.engine:
             first = spec == (pod.spec.init_containers or pod.spec.containers)[0]
-            late = round(max(self._now() - began - first * host.head_start, 0), 3)
+            late = round(max(self._now() - began - (node.engine_start if first else 0), 0), 3)
             self._record(f.Delayed(self._now(), self._uid, "start", late, container=self._label))
-        actions = Actions(host, spec, sandbox, running)
+        actions = Actions(node, spec, sandbox, running)
         self._run = ContainerRun(
-            self._uid, self._label, actions, pod_added_at=self._shared.added_at
+            self._uid, self._label, actions, pod_added_at=self._context.added_at
         )
-        self._shared.tasks.create_task(self._run.follow(finishes=self._finishes))
+        self._context.tasks.create_task(self._run.follow(finishes=self._finishes))
         return self._run
 
     def _process(self, variables: Mapping[str, str]) -> ContainerSpec:
-        host, pod, spec = self._host, self._pod, self._spec
-        if host.engine:
-            image = host.engine.images[spec.image]
-            return images.from_image(pod, spec, image, variables, host.mask)
+        node, pod, spec = self._node, self._pod, self._spec
+        if node.engine:
+            image = node.engine.images[spec.image]
+            return images.from_image(pod, spec, image, variables, node.mask)
         return ContainerSpec(
             argv=[config.expand(word, variables) for word in (*spec.command, *spec.args)],
-            env={**host.environ, "HOSTNAME": hostname_of(pod), **variables},
-            cwd=host.cwd,
+            env={**node.environ, "HOSTNAME": hostname_of(pod), **variables},
+            cwd=node.cwd,
             mounts=config.mounts(pod, spec, variables),
         )
 
@@ -139,17 +139,18 @@ class ContainerWorker:
         return run.code
 
     async def _check(self, run: ContainerRun, restarts: int) -> None:
-        failed, hooked = None, await run.post_start()
+        """Run postStart and the probes, and stop the container when one of them fails."""
+        failed, hook_passed = None, await run.post_start()
         self.launched.set()
-        if hooked:
-            await self._host.next_relist()
+        if hook_passed:
+            await self._node.next_relist()
             self._status.running(restarts)
             failed = self._spec.startup_probe
             if await run.starts_up():
                 self.started.set()
                 probing = run.follow_readiness(self._status.set_ready)
-                self._readiness = self._shared.tasks.create_task(probing)
+                self._readiness = self._context.tasks.create_task(probing)
                 await run.until_unhealthy()
                 failed = self._spec.liveness_probe
-        grace = failed and failed.termination_grace_period_seconds
+        grace = failed.termination_grace_period_seconds if failed else None
         await run.stop(grace or self._pod.spec.termination_grace_period_seconds)

@@ -11,20 +11,21 @@ from lagproof.sandbox import ContainerSandbox, Sandbox
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds that a node spends on its own work. With the defaults it hurries."""
+    """Seconds that a node spends on its own work. The defaults add no delay."""
 
     start: float = 0  # From a new pod to its process.
-    relist: float = 0  # The period at which it notices that a process started or ended.
+    relist: float = 0  # The PLEG's period: how often it notices containers start or exit.
     phase: float = 0  # From `NodeContext.pace` to the first relist.
     react: float = 0  # From a deletion to the preStop hook, or the signal.
     teardown: float = 0  # From the process's end to the removal of its address.
     report: float = 0  # From there to the pod's last status.
-    eager: bool = True  # Between a probe's turns, try it for success.
+    eager: bool = True  # Until a probe first passes, try it far more often than its period.
 
 
-# Measured on Kubernetes 1.34 with containerd. These decide when a rollout meets the proxy's floor.
-# The phase is chance on a real node. A fixed one makes runs repeatable, and this one is typical:
-# at 0, relists would come just before the syncs, and deletions would never wait for the floor.
+# Measured on Kubernetes 1.34 with containerd. These delays decide whether an endpoint change has to
+# wait for kube-proxy's minSyncPeriod. On a real node the relist phase is random. A fixed one makes
+# runs repeatable, and this one is typical: at 0, each relist would come just before a kube-proxy
+# sync, and no deletion would ever wait for minSyncPeriod.
 KUBELET = Timing(
     start=0.55, relist=1.01, phase=0.45, react=0.04, teardown=0.15, report=0.1, eager=False
 )
@@ -36,7 +37,7 @@ class NodeContext:
     sandbox: Sandbox
     recorder: Recorder
     cwd: str
-    # Stands in for what an image would set, beneath the manifest's variables.
+    # Stands in for the variables that an image would set. The manifest's override them.
     environ: Mapping[str, str] = field(repr=False)
     mask: Callable[[str], str]
     # Outside a PID namespace, a hook such as `pkill -f server` would hit the user's own programs.
@@ -44,13 +45,13 @@ class NodeContext:
     name: str = "node-1"
     ip: str = "127.0.0.1"
     timing: Timing = field(default_factory=Timing)
-    # Awaited with a pod's UID just before its stop signal, so that load can be sent to meet it.
+    # Awaited with a pod's UID just before its stop signal, so that a request can be in flight.
     before_signal: Callable[[str], Awaitable[None]] | None = None
     _first_relist: float = 0
 
     @property
     def engine(self) -> ContainerSandbox | None:
-        """The sandbox, if it runs images."""
+        """The sandbox, if it is a container engine such as Docker."""
         return self.sandbox if isinstance(self.sandbox, ContainerSandbox) else None
 
     @property
@@ -59,8 +60,8 @@ class NodeContext:
         return self.engine is not None and self.engine.published
 
     @property
-    def head_start(self) -> float:
-        """The part of `timing.start` that need not be waited out, since the engine takes it."""
+    def engine_start(self) -> float:
+        """The part of `timing.start` that the container engine uses up, so we do not sleep it."""
         return min(self.timing.start, self.engine.quickest_start) if self.engine else 0
 
     def pace(self, timing: Timing) -> None:

@@ -18,7 +18,7 @@ _FAILURES = {
     b"5": "the health service does not know this service",
     b"12": "the server does not implement grpc.health.v1.Health",
 }
-_LONGEST = 1024  # Of an answer that is kept; a real one has 7 bytes.
+_BODY_LIMIT = 1024  # Bytes of the response to keep. A real one has 7.
 
 
 async def check_health(pod: PodSandbox, action: GRPCAction) -> None:
@@ -47,7 +47,7 @@ async def check_health(pod: PodSandbox, action: GRPCAction) -> None:
     if code != b"0":
         raise BadResponse(_FAILURES.get(code, f"gRPC status {code.decode()}"))
     # After the message's 5-byte head comes field 1, which is left out if it is 0.
-    status = body[6] if body[5:6] == b"\x08" and body[6:] else 0
+    status = body[6] if body[5:6] == b"\x08" and len(body) > 6 else 0
     if status != _SERVING:
         raise BadResponse(f"the service is {_STATUSES.get(status, status)}")
 
@@ -77,8 +77,8 @@ async def _response(
                 case h2.events.ResponseReceived() | h2.events.TrailersReceived():
                     code = dict(event.headers).get(b"grpc-status", code)
                 case h2.events.DataReceived():
-                    body = (body + event.data)[:_LONGEST]
+                    body = (body + event.data)[:_BODY_LIMIT]
                 case h2.events.StreamEnded():
                     return code, body
                 case h2.events.StreamReset() | h2.events.ConnectionTerminated():
-                    raise BadResponse("the server turned the call away")
+                    raise BadResponse("the server reset the call")

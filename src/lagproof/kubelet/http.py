@@ -11,7 +11,7 @@ from lagproof.kube import HTTPGetAction
 from lagproof.sandbox import PodSandbox
 
 _REDIRECTS = 10
-_ENOUGH = 10 * 1024  # The kubelet reads no more of a body.
+_BODY_LIMIT = 10 * 1024  # The kubelet reads no more of a body.
 
 
 class BadResponse(OSError):
@@ -23,7 +23,7 @@ class _Response:
         self.parser = httptools.HttpResponseParser(self)
         self.status = 0
         self.location = ""
-        self.left = _ENOUGH
+        self.left = _BODY_LIMIT
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"location":

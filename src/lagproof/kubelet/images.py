@@ -22,10 +22,10 @@ class _Security(Model):
 
 
 def _security(pod: Pod, container: str | None = None) -> _Security:
-    """A container's settings lie over its pod's."""
+    """A container's securityContext overrides its pod's."""
     spec = pod.to_dict()["spec"]
-    everyone = (*spec.get("initContainers", ()), *spec["containers"])
-    own: Json = next((each for each in everyone if each["name"] == container), {})
+    containers = (*spec.get("initContainers", ()), *spec["containers"])
+    own: Json = next((each for each in containers if each["name"] == container), {})
     merged = {**(spec.get("securityContext") or {}), **(own.get("securityContext") or {})}
     return msgspec.convert(merged, _Security)
 

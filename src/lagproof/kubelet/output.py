@@ -1,4 +1,4 @@
-"""The end of what a process wrote."""
+"""Keeps the last lines of a process's output."""
 
 from collections.abc import Callable
 

@@ -42,7 +42,7 @@ class Scheduler:
 
 
 def _fits(pod: Pod, node: Node) -> bool:
-    affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
-    required = affinity and affinity.required_during_scheduling_ignored_during_execution
+    affinity = pod.spec.affinity.node_affinity if pod.spec.affinity else None
+    required = affinity.required_during_scheduling_ignored_during_execution if affinity else None
     allowed = not required or required.matches(node.metadata.name, node.metadata.labels)
     return allowed and not node.spec.unschedulable

@@ -1,4 +1,4 @@
-"""What the node tells the API about a pod."""
+"""Writes a pod's status to the API server."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from lagproof.kube import (
 from lagproof.kubelet.context import NodeContext
 from lagproof.recording.facts import ReadinessChanged
 
-# Any of these means that the pod was removed by force, or replaced by a namesake.
+# Any of these means that the pod was removed by force, or replaced by one of the same name.
 GONE = (NotFound, Conflict, Invalid)
 
 
@@ -66,12 +66,12 @@ class ContainerReport:
 class StatusReporter:
     """Writes one status at a time, in order. Changes that come meanwhile share the next write."""
 
-    def __init__(self, host: NodeContext, pod: Pod) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, pod: Pod) -> None:
+        self._node = node
         self._pod = pod
         self._phase = "Pending"
-        self._inits = [ContainerReport(spec, self._note) for spec in pod.spec.init_containers]
-        self._mains = [ContainerReport(spec, self._note) for spec in pod.spec.containers]
+        self._inits = [ContainerReport(spec, self._on_change) for spec in pod.spec.init_containers]
+        self._mains = [ContainerReport(spec, self._on_change) for spec in pod.spec.containers]
         self._ready = False
         self._began = self._ready_since = now()
         self._changed = asyncio.Event()
@@ -85,13 +85,13 @@ class StatusReporter:
         self._phase = "Failed" if failed else "Succeeded"
         await self._write()
 
-    def _note(self) -> None:
+    def _on_change(self) -> None:
         if self._phase == "Pending" and all(each.state.running for each in self._mains):
             self._phase = "Running"
         sidecars = (each for each in self._inits if each.spec.restart_policy == "Always")
         if (ready := all(each.ready for each in (*sidecars, *self._mains))) != self._ready:
             self._ready, self._ready_since = ready, now()
-            recorder = self._host.recorder
+            recorder = self._node.recorder
             recorder.add(ReadinessChanged(recorder.now(), self._pod.metadata.uid, ready))
         self._changed.set()
 
@@ -106,7 +106,7 @@ class StatusReporter:
             self._changed.clear()
             patch = {"metadata": {"uid": meta.uid}, "status": self._status()}
             with suppress(*GONE):
-                await self._host.client.patch(
+                await self._node.client.patch(
                     Pod,
                     meta.name,
                     patch,
@@ -120,7 +120,7 @@ class StatusReporter:
         readiness = {"status": str(self._ready), "lastTransitionTime": self._ready_since}
         return {
             "phase": self._phase,
-            "hostIP": self._host.ip,
+            "hostIP": self._node.ip,
             "startTime": self._began,
             "conditions": [{"type": type, **readiness} for type in ("ContainersReady", "Ready")],
             "initContainerStatuses": [each.to_json() for each in self._inits],

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from lagproof.kube import Pod
 from lagproof.kubelet import config, images
-from lagproof.kubelet.container_worker import ContainerWorker, Shared, hostname_of
+from lagproof.kubelet.container_worker import ContainerWorker, PodContext, hostname_of
 from lagproof.kubelet.context import NodeContext
 from lagproof.kubelet.status import GONE, StatusReporter
 from lagproof.recording import facts as f
@@ -14,23 +14,23 @@ from lagproof.sandbox import PodSandbox
 
 
 class PodWorker:
-    def __init__(self, host: NodeContext, pod: Pod) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, pod: Pod) -> None:
+        self._node = node
         self._pod = pod
         self._uid = pod.metadata.uid
-        self._record, self._now = host.recorder.add, host.recorder.now
-        self._status = StatusReporter(host, pod)
+        self._record, self._now = node.recorder.add, node.recorder.now
+        self._status = StatusReporter(node, pod)
         self._sandbox: PodSandbox | None = None
         self._making_sandbox = asyncio.Lock()
         self._tasks = asyncio.TaskGroup()
         added_at = asyncio.get_running_loop().time()
-        shared = Shared(host, pod, added_at, self._status, self._tasks, self._own_sandbox)
-        self._inits = [ContainerWorker(shared, spec) for spec in pod.spec.init_containers]
-        self._mains = [ContainerWorker(shared, spec) for spec in pod.spec.containers]
-        self._members = [*self._inits, *self._mains]
+        context = PodContext(node, pod, added_at, self._status, self._tasks, self._ensure_sandbox)
+        self._inits = [ContainerWorker(context, spec) for spec in pod.spec.init_containers]
+        self._mains = [ContainerWorker(context, spec) for spec in pod.spec.containers]
+        self._workers = [*self._inits, *self._mains]
         self._deleted = asyncio.Event()
         self._grace = 0
-        self._record(f.PodAdded(self._now(), self._uid, pod.metadata.name, host.name))
+        self._record(f.PodAdded(self._now(), self._uid, pod.metadata.name, node.name))
 
     def delete(self, grace: int | None) -> None:
         if not self._deleted.is_set():
@@ -43,27 +43,27 @@ class PodWorker:
         try:
             async with self._tasks:
                 reporting = self._tasks.create_task(self._status.run())
-                living = self._tasks.create_task(self._keep_running())
+                running = self._tasks.create_task(self._keep_running())
                 await self._deleted.wait()
-                await asyncio.sleep(self._host.timing.react)
-                living.cancel()  # With it go the liveness and startup probes; readiness stays.
+                await asyncio.sleep(self._node.timing.react)
+                running.cancel()  # Stops liveness and startup probes. Readiness probes continue.
                 await self._terminate()
                 reporting.cancel()
         finally:
-            for member in self._members:
-                member.record_output()
+            for worker in self._workers:
+                worker.record_output()
             if self._sandbox:
                 await self._sandbox.remove()
 
     async def _keep_running(self) -> None:
-        await asyncio.sleep(self._host.timing.start - self._host.head_start)
+        await asyncio.sleep(self._node.timing.start - self._node.engine_start)
         async with background() as start:
-            for member in self._members:
-                start(member.keep_running())
-                await (member.started if member in self._inits else member.launched).wait()
+            for worker in self._workers:
+                start(worker.keep_running())
+                await (worker.started if worker in self._inits else worker.launched).wait()
             await asyncio.Event().wait()
 
-    async def _own_sandbox(self, sources: config.Sources) -> PodSandbox:
+    async def _ensure_sandbox(self, sources: config.Sources) -> PodSandbox:
         pod = self._pod
         async with self._making_sandbox:
             if self._sandbox is None:
@@ -72,30 +72,30 @@ class PodWorker:
                     for spec in (*pod.spec.init_containers, *pod.spec.containers)
                     for name, files in config.volumes(pod, spec, sources).items()
                 }
-                self._sandbox = await self._host.sandbox.create_pod(hostname_of(pod), volumes)
-                pod.status.pod_ip, pod.status.host_ip = self._sandbox.ip, self._host.ip
+                self._sandbox = await self._node.sandbox.create_pod(hostname_of(pod), volumes)
+                pod.status.pod_ip, pod.status.host_ip = self._sandbox.ip, self._node.ip
         return self._sandbox
 
     async def _terminate(self) -> None:
-        timing, meta = self._host.timing, self._pod.metadata
+        timing, meta = self._node.timing, self._pod.metadata
         # All hooks begin at once. A sidecar's signal waits for all that started after it.
         await asyncio.gather(
             *(
-                member.stop(self._grace, self._members[at + 1 :] if member in self._inits else [])
-                for at, member in enumerate(self._members)
+                worker.stop(self._grace, self._workers[at + 1 :] if worker in self._inits else [])
+                for at, worker in enumerate(self._workers)
             )
         )
         await asyncio.sleep(timing.teardown)
-        for member in self._members:
-            member.stop_probing()
+        for worker in self._workers:
+            worker.stop_probing()
         if self._sandbox:
             await self._sandbox.remove()
         self._record(f.AddressRemoved(self._now(), self._uid))
         await asyncio.sleep(timing.report)
-        for member in self._members:
-            member.report_end()
+        for worker in self._workers:
+            worker.report_end()
         await self._status.ended()
         with suppress(*GONE):
-            await self._host.client.delete(
+            await self._node.client.delete(
                 Pod, meta.name, namespace=meta.namespace, uid=meta.uid, grace_period=0
             )

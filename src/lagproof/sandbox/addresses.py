@@ -1,4 +1,4 @@
-"""Hands out pod addresses, and connects to them."""
+"""Allocates pod IPs, and opens connections to them."""
 
 import asyncio
 import socket
@@ -9,7 +9,7 @@ _HOSTS = 254  # In each /24: a last byte of 0 or 255 would work, but looks like 
 
 
 class PodAddresses:
-    """From 10.244.0.0/16, whose first address is the hub's. None is given twice."""
+    """Allocates from 10.244.0.0/16, never reusing an IP. The first address is the node's."""
 
     def __init__(self) -> None:
         self._taken = 1
@@ -23,7 +23,7 @@ class PodAddresses:
 
 
 async def connect(sock: socket.socket, address: tuple[str, int]) -> socket.socket:
-    """Closes the socket unless it returns it."""
+    """Connect the socket and return it. It is closed if that fails or is cancelled."""
     try:
         sock.setblocking(False)
         await asyncio.get_running_loop().sock_connect(sock, address)

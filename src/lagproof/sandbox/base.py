@@ -1,4 +1,4 @@
-"""What every sandbox offers to the node agent and to the rehearsal."""
+"""The interface that every sandbox offers to the kubelet and to the rehearsal."""
 
 import socket
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -49,9 +49,9 @@ class ContainerSpec:
 class Delays:
     """Seconds that a container engine adds to each step, where a node adds next to none."""
 
-    exec: float = 0  # To a command's run. An estimate.
-    signal: float = 0  # Before the last signal arrived, at most.
-    exit: float = 0  # From the exit to the end of `wait`, where that can be seen.
+    exec: float = 0  # Added to the run time of an exec hook or probe. An estimate.
+    signal: float = 0  # Upper bound on how long the last signal took to arrive.
+    exit: float = 0  # From the process's exit until `wait` returned, if that can be measured.
 
 
 # Receives standard output and standard error, interleaved, in chunks of any size.
@@ -71,7 +71,7 @@ class Process(Protocol):
 
 
 class Container(Process, Protocol):
-    """A main process. When it ends, so does everything that it or `exec` started."""
+    """A container's main process. When it exits, its children and exec commands are killed."""
 
     @property
     def delays(self) -> Delays: ...
@@ -92,7 +92,7 @@ class PodSandbox(Protocol):
 
     @property
     def env(self) -> Mapping[str, str]:
-        """Variables that the container must be given, over any others."""
+        """Environment variables that every container must get. They override the manifest's."""
 
     async def start(self, spec: ContainerSpec, output: Output) -> Container:
         """Returns once the command has been executed. Raises `StartError`."""
@@ -101,7 +101,7 @@ class PodSandbox(Protocol):
         """A connected, non-blocking socket to a port of the pod. Raises `OSError`."""
 
     async def remove(self) -> None:
-        """Kill what still runs, and take the address and volumes away. Safe to repeat."""
+        """Kill the pod's processes, and remove its address and volumes. Safe to call twice."""
 
 
 class Sandbox(Protocol):
@@ -122,4 +122,7 @@ class Sandbox(Protocol):
     async def start_client(
         self, argv: Sequence[str], channel: socket.socket, output: Output
     ) -> Process:
-        """Start a program of ours that can reach the pods, with `channel` as standard input."""
+        """Start a lagproof helper, such as the load generator, where it can reach the pods.
+
+        `channel` becomes its standard input.
+        """

@@ -16,7 +16,7 @@ class Blocker:
 
 
 @dataclass(frozen=True)
-class Host:
+class HostSettings:
     kernel: tuple[int, ...] = _OLDEST_KERNEL
     zero_limit: str | None = None  # The name of a sysctl that allows no namespace of some type.
     unprivileged_clone_off: bool = False
@@ -25,7 +25,7 @@ class Host:
     in_container: bool = False
 
 
-def explain(failure: str, code: int | None, host: Host) -> Blocker:
+def explain(failure: str, code: int | None, host: HostSettings) -> Blocker:
     """A setting is blamed only if it would cause the error that was seen."""
     denied = code in (errno.EPERM, errno.EACCES)
     if code == errno.ENOSPC:
@@ -70,10 +70,10 @@ def explain(failure: str, code: int | None, host: Host) -> Blocker:
     )
 
 
-def read_host() -> Host:
+def read_host_settings() -> HostSettings:
     limits = (f"user.max_{kind}_namespaces" for kind in _LIMITS)
     version = os.uname().release.partition("-")[0].split(".")[:2]
-    return Host(
+    return HostSettings(
         kernel=tuple(map(int, version)) if "".join(version).isdigit() else _OLDEST_KERNEL,
         zero_limit=next((name for name in limits if _sysctl(name) == "0"), None),
         unprivileged_clone_off=_sysctl("kernel.unprivileged_userns_clone") == "0",

@@ -20,8 +20,8 @@ from .base import (
     SandboxError,
     StartError,
 )
-from .link import Link, RefusedError
 from .relay import Relay
+from .supervisor_client import RefusedError, SupervisorClient
 
 
 class NamespaceSandbox:
@@ -32,14 +32,14 @@ class NamespaceSandbox:
         self._forwards = forwards
         self._addresses = PodAddresses()
         self._relays: dict[str, list[Relay]] = {}  # By the address of each pod that exists.
-        self._link = Link("init")
+        self._client = SupervisorClient("init")
 
     @classmethod
     async def open(cls, reason: str, forwards: Sequence[int]) -> Self:
         """Raises `RefusedError` if the host forbids any step of running a pod."""
         sandbox = cls(reason, forwards)
         try:
-            await sandbox._link.call("ready")
+            await sandbox._client.call("ready")
             await sandbox._run_trial()
         except BaseException:
             await sandbox.close()
@@ -50,7 +50,7 @@ class NamespaceSandbox:
         relays = [relay for relays in self._relays.values() for relay in relays]
         for relay in relays:
             relay.shut()
-        await self._link.close()
+        await self._client.close()
         for relay in relays:
             await relay.wait_closed()
 
@@ -63,20 +63,20 @@ class NamespaceSandbox:
         hostname = name[:63].rstrip("-.")  # As the kubelet shortens it.
         relays = self._relays[ip] = []
         try:
-            await self._link.call("create_pod", ip=ip, hostname=hostname, volumes=contents)
+            await self._client.call("create_pod", ip=ip, hostname=hostname, volumes=contents)
             for port in self._forwards:
                 relays.append(await self._forward(ip, socket.AF_INET, "127.0.0.1", port))
                 # Some clients take localhost to mean ::1 alone. The kernel may lack IPv6.
                 with contextlib.suppress(RefusedError, OSError):
                     relays.append(await self._forward(ip, socket.AF_INET6, "::1", port))
         except BaseException as error:
-            self._link.tell("remove_pod", ip=ip)
+            self._client.notify("remove_pod", ip=ip)
             for relay in self._relays.pop(ip):
                 relay.shut()
             if isinstance(error, RefusedError | OSError):
                 raise SandboxError(f"Cannot create pod {name}: {error}.") from None
             raise
-        return _Pod(self._link, ip, self._relays)
+        return _Pod(self._client, ip, self._relays)
 
     def locate(self, ip: str, port: int) -> tuple[str, int]:
         return ip, port
@@ -85,23 +85,23 @@ class NamespaceSandbox:
         self, argv: Sequence[str], channel: socket.socket, output: Output
     ) -> Process:
         command = remote.client_command(argv)
-        return await remote.start(self._link, "start_client", output, channel, **command)
+        return await remote.start(self._client, "start_client", output, channel, **command)
 
     async def start_admin(self, argv: Sequence[str], stdin: BinaryIO, output: Output) -> Process:
-        """Start a program that may change the rules of the sandbox's network, and of no other."""
+        """Start a program, such as nft, with CAP_NET_ADMIN in the sandbox's network only."""
         command = remote.container_command(ContainerSpec(argv, {"LC_ALL": "C"}, "/"), {})
-        return await remote.start(self._link, "start_admin", output, stdin, **command)
+        return await remote.start(self._client, "start_admin", output, stdin, **command)
 
     async def netfilter_socket(self) -> socket.socket:
-        """Of the sandbox's network. We have the rights to it, as its user namespace's owner."""
+        """A netfilter socket of the sandbox's network. Owning the user namespace lets us use it."""
         try:
-            made: socket.socket = await self._link.call("open_netfilter")
+            made: socket.socket = await self._client.call("open_netfilter")
         except RefusedError as error:
             raise SandboxError(f"This kernel offers no netfilter: {error}.") from None
         return made
 
     async def _forward(self, ip: str, family: int, host: str, port: int) -> Relay:
-        listener: socket.socket = await self._link.call("open_socket", ip=ip, family=int(family))
+        listener: socket.socket = await self._client.call("open_socket", ip=ip, family=int(family))
         try:
             listener.bind((host, port))
             listener.listen(socket.SOMAXCONN)
@@ -111,34 +111,34 @@ class NamespaceSandbox:
         return Relay(listener, port)
 
     async def _run_trial(self) -> None:
-        """A host may allow the first steps and forbid a later one. Learn that before the run."""
+        """Run a throwaway pod, since a machine may allow the first steps and forbid a later one."""
         ip = self._addresses.take()
-        await self._link.call("create_pod", ip=ip, hostname="trial", volumes={})
+        await self._client.call("create_pod", ip=ip, hostname="trial", volumes={})
         spec = ContainerSpec([sys.executable, "-V"], {}, "/")
         try:
-            await _Pod(self._link, ip, {}).start(spec, lambda _: None)
+            await _Pod(self._client, ip, {}).start(spec, lambda _: None)
         except StartError as error:
             raise error.__cause__ or RefusedError(str(error), None) from None
-        self._link.tell("remove_pod", ip=ip)
+        self._client.notify("remove_pod", ip=ip)
 
 
 class _Pod:
-    def __init__(self, link: Link, ip: str, relays: dict[str, list[Relay]]) -> None:
+    def __init__(self, client: SupervisorClient, ip: str, relays: dict[str, list[Relay]]) -> None:
         self.ip = ip
         self.env: Mapping[str, str] = {}
-        self._link = link
+        self._client = client
         self._relays = relays
 
     async def start(self, spec: ContainerSpec, output: Output) -> Container:
         command = remote.container_command(spec, self.env)
         mounts = [(str(m.volume), str(m.path), str(m.sub_path), m.read_only) for m in spec.mounts]
         return await remote.start(
-            self._link, "start", output, None, ip=self.ip, mounts=mounts, **command
+            self._client, "start", output, None, ip=self.ip, mounts=mounts, **command
         )
 
     async def connect(self, port: int) -> socket.socket:
         try:
-            sock = await self._link.call("open_socket", family=int(socket.AF_INET))
+            sock = await self._client.call("open_socket", family=int(socket.AF_INET))
         except RefusedError as error:
             code = error.errno or errno.EIO
             raise OSError(code, os.strerror(code)) from None
@@ -147,11 +147,11 @@ class _Pod:
     async def remove(self) -> None:
         relays = self._relays.get(self.ip, [])
         try:
-            await self._link.call("remove_pod", ip=self.ip)
+            await self._client.call("remove_pod", ip=self.ip)
         except RefusedError as error:
             raise SandboxError(f"Cannot remove the pod at {self.ip}: {error}.") from None
         except SandboxError:
-            await self._link.close()  # The pod goes with its supervisor.
+            await self._client.close()  # The supervisor has died, which killed the pod.
         finally:
             for relay in relays:
                 relay.shut()

@@ -9,9 +9,9 @@ import termios
 from .base import Output
 
 _CHUNK = 1 << 16
-# A rest after each read keeps a flood from taking the loop's whole core. It still lets through
-# tens of megabytes a second, which no honest log reaches.
-_REST = 0.001
+# A pause after each read keeps a flood of output from using all of the event loop's time. Tens of
+# megabytes a second still get through, far more than a normal log.
+_PAUSE = 0.001
 
 
 class OutputPipe:
@@ -19,7 +19,7 @@ class OutputPipe:
         self._output = output
         self._loop = asyncio.get_running_loop()
         self._fd, self.write_end = os.pipe()  # The caller closes the write end.
-        self._resting: asyncio.TimerHandle | None = None
+        self._paused: asyncio.TimerHandle | None = None
         self.closed = False
         os.set_blocking(self._fd, False)
         self._listen()
@@ -36,8 +36,8 @@ class OutputPipe:
             return
         self.flush()
         self.closed = True
-        if self._resting:
-            self._resting.cancel()
+        if self._paused:
+            self._paused.cancel()
         self._loop.remove_reader(self._fd)
         os.close(self._fd)
 
@@ -53,13 +53,13 @@ class OutputPipe:
             self.close()
             return
         self._loop.remove_reader(self._fd)
-        self._resting = self._loop.call_later(_REST, self._listen)
+        self._paused = self._loop.call_later(_PAUSE, self._listen)
         self._deliver(data)
 
     def _deliver(self, data: bytes) -> None:
         try:
             self._output(data)
-        except Exception as error:  # A faulty consumer must not cost anyone an exit code.
+        except Exception as error:  # A failing callback must not stop exit codes being reported.
             self._loop.call_exception_handler(
                 {"message": "A process's output could not be delivered", "exception": error}
             )

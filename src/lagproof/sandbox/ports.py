@@ -14,25 +14,28 @@ _IANA_EPHEMERAL = range(49152, 65536)
 
 
 def candidates(ephemeral: range) -> list[int]:
-    """Best first. A client given a pod's port would block the pod, or connect to itself."""
+    """Ports to try, in order. Those that the kernel may give to a client come last.
+
+    A client that got a pod's port would block the pod, or connect to itself.
+    """
     first = random.SystemRandom().choice(_PORTS)
     ports = [*range(first, _PORTS.stop), *range(_PORTS.start, first)]
-    # If the range covers them all: Linux gives clients ports of its first port's parity first.
-    return sorted(ports, key=lambda p: (p in ephemeral) * (1 + (p % 2 == ephemeral.start % 2)))
+    # Within the ephemeral range, Linux first gives out ports with the parity of its first port.
+    return sorted(ports, key=lambda p: (p in ephemeral, p in ephemeral[::2]))
 
 
 class Ports:
-    """Never gives a port twice, nor one that another run on this machine has given."""
+    """Allocates each port once, and none that another lagproof on this machine has allocated."""
 
     def __init__(self) -> None:
         self._candidates: Iterator[int] = iter(candidates(ephemeral_range()))
-        self._claims: list[socket.socket] = []
+        self._locks: list[socket.socket] = []
 
     def take(self) -> int:
         for port in self._candidates:
             try:
                 if _is_free(port):
-                    self._claims.append(_claim(port))
+                    self._locks.append(_lock(port))
                     return port
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
@@ -40,8 +43,8 @@ class Ports:
         raise SandboxError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free for a pod.")
 
     def close(self) -> None:
-        while self._claims:
-            self._claims.pop().close()
+        while self._locks:
+            self._locks.pop().close()
 
 
 def ephemeral_range() -> range:
@@ -69,15 +72,15 @@ def _is_free(port: int) -> bool:
     return True
 
 
-def _claim(port: int) -> socket.socket:
-    """A lock between runs that needs no file: a UDP port that stands for this one.
+def _lock(port: int) -> socket.socket:
+    """Lock a TCP port against other lagproof runs, by binding a UDP port 10000 lower.
 
-    The port itself looks free before the server binds it, and after the server has gone.
+    The TCP port cannot be the lock: it looks free before and after the server holds it.
     """
-    claim = socket.socket(type=socket.SOCK_DGRAM)
+    lock = socket.socket(type=socket.SOCK_DGRAM)
     try:
-        claim.bind(("127.0.0.1", port - len(_PORTS)))
+        lock.bind(("127.0.0.1", port - len(_PORTS)))
     except OSError:
-        claim.close()
+        lock.close()
         raise
-    return claim
+    return lock

@@ -15,41 +15,41 @@ from .base import (
     SandboxError,
     StartError,
 )
-from .link import Link
 from .ports import Ports
+from .supervisor_client import SupervisorClient
 
 _LOOPBACK = "127.0.0.1"
 
 
-class Keepers:
+class SupervisorGroup:
     """The supervisors of one pod's containers, or of the clients."""
 
     def __init__(self) -> None:
-        self._links: list[Link] = []
+        self._supervisors: list[SupervisorClient] = []
         self.is_shut = False
 
     async def start(
         self, command: Mapping[str, object], output: Output, stdin: socket.socket | None = None
     ) -> Container:
-        link = Link("keeper")
-        self._links = [*(old for old in self._links if not old.ended), link]
+        supervisor = SupervisorClient("session")
+        self._supervisors = [*(old for old in self._supervisors if not old.ended), supervisor]
         try:
-            container = await remote.start(link, "start", output, stdin, **command)
+            container = await remote.start(supervisor, "start", output, stdin, **command)
         except BaseException:
-            link.shut()
+            supervisor.shut()
             raise
-        container.code.add_done_callback(lambda _: link.shut())
+        container.code.add_done_callback(lambda _: supervisor.shut())
         return container
 
     def shut(self) -> None:
         self.is_shut = True
-        for link in self._links:
-            link.shut()
+        for supervisor in self._supervisors:
+            supervisor.shut()
 
     async def close(self) -> None:
         self.shut()
-        for link in self._links:
-            await link.close()
+        for supervisor in self._supervisors:
+            await supervisor.close()
 
 
 class _Pod:
@@ -57,14 +57,14 @@ class _Pod:
         self.ip = ip
         self.address = (_LOOPBACK, port)
         self.env: Mapping[str, str] = {"PORT": str(port)}
-        self.keepers = Keepers()
+        self.group = SupervisorGroup()
 
     async def start(self, spec: ContainerSpec, output: Output) -> Container:
         try:
-            if not self.keepers.is_shut:
-                return await self.keepers.start(remote.container_command(spec, self.env), output)
+            if not self.group.is_shut:
+                return await self.group.start(remote.container_command(spec, self.env), output)
         except SandboxError:
-            if not self.keepers.is_shut:
+            if not self.group.is_shut:
                 raise
         raise StartError("the pod has been removed")
 
@@ -72,7 +72,7 @@ class _Pod:
         return await connect(socket.socket(), self.address)
 
     async def remove(self) -> None:
-        await self.keepers.close()
+        await self.group.close()
 
 
 class ProcessSandbox:
@@ -83,15 +83,15 @@ class ProcessSandbox:
         self._addresses = PodAddresses()
         self._ports = Ports()
         self._pods: dict[str, _Pod] = {}  # Removed ones too, for `locate`.
-        self._clients = Keepers()
+        self._clients = SupervisorGroup()
 
     async def close(self) -> None:
-        everyone = [self._clients, *(pod.keepers for pod in self._pods.values())]
-        for keepers in everyone:  # All before the first wait, which may be cancelled.
-            keepers.shut()
+        groups = [self._clients, *(pod.group for pod in self._pods.values())]
+        for supervisors in groups:  # Before the first await, which may be cancelled.
+            supervisors.shut()
         self._ports.close()
-        for keepers in everyone:
-            await keepers.close()
+        for supervisors in groups:
+            await supervisors.close()
 
     async def create_pod(self, name: str, volumes: Mapping[str, Mapping[str, File]]) -> PodSandbox:
         self._check_open()

@@ -55,8 +55,8 @@ class Relay:
         task.add_done_callback(lambda _: inner.close())  # Even if it is cancelled before it runs.
 
     async def _serve(self, inner: socket.socket) -> None:
-        # Unless both directions end in order, both ends get a reset: a plain close would pass a
-        # broken stream off as a complete one.
+        # Unless both directions end cleanly, reset both ends. A normal close would make a broken
+        # stream look complete.
         _reset_on_close(inner, True)
         with contextlib.suppress(OSError):
             inner.setblocking(False)

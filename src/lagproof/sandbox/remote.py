@@ -1,4 +1,4 @@
-"""Processes that a supervisor runs for us."""
+"""Handles on the processes that a supervisor runs."""
 
 import asyncio
 import os
@@ -8,25 +8,27 @@ from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 from .base import ContainerSpec, Delays, Output, Process, SandboxError, StartError
-from .link import Link, RefusedError
+from .supervisor_client import RefusedError, SupervisorClient
 
 
 class RemoteProcess:
-    def __init__(self, link: Link, number: int, code: asyncio.Future[int | None]) -> None:
-        self._link = link
-        self._number = number
+    def __init__(
+        self, client: SupervisorClient, number: int, code: asyncio.Future[int | None]
+    ) -> None:
+        self._client = client
+        self._id = number
         self.code = code
 
     def signal(self, number: int) -> None:
         if not 0 <= number < signal.NSIG:
             raise ValueError(f"{number} is not a signal")
         if not self.code.done():
-            self._link.tell("signal", process=self._number, number=int(number))
+            self._client.notify("signal", process=self._id, number=int(number))
 
     async def wait(self) -> int:
         code = await asyncio.shield(self.code)
         if code is None:
-            raise self._link.failure()
+            raise self._client.failure()
         return code
 
 
@@ -37,9 +39,7 @@ class RemoteContainer(RemoteProcess):
 
     async def exec(self, argv: Sequence[str], output: Output) -> Process:
         try:
-            return await start(
-                self._link, "exec", output, argv=checked(argv), container=self._number
-            )
+            return await start(self._client, "exec", output, argv=checked(argv), container=self._id)
         except SandboxError:
             if await self._has_exited():
                 raise StartError("the container has exited") from None
@@ -47,8 +47,8 @@ class RemoteContainer(RemoteProcess):
 
     async def handles(self, number: int) -> bool | None:
         try:
-            answer: bool | None = await self._link.call(
-                "handles", process=self._number, number=int(number)
+            answer: bool | None = await self._client.call(
+                "handles", process=self._id, number=int(number)
             )
         except SandboxError:
             if await self._has_exited():
@@ -57,12 +57,12 @@ class RemoteContainer(RemoteProcess):
         return answer
 
     async def _has_exited(self) -> bool:
-        """Once the link is closing: a keeper's closes with its container, which is no fault."""
+        """Tells a normal exit, which also ends a session supervisor, from a supervisor's crash."""
         return await asyncio.shield(self.code) is not None
 
 
 async def start(
-    link: Link,
+    client: SupervisorClient,
     op: str,
     output: Output,
     stdin: socket.socket | BinaryIO | None = None,
@@ -70,16 +70,16 @@ async def start(
 ) -> RemoteContainer:
     """Returns once the command has been executed. If cancelled, it kills the command."""
     try:
-        number, write_end, code = link.watch(output)
+        number, write_end, code = client.watch(output)
     except OSError as error:
         raise StartError(f"cannot make a pipe: {error.strerror}") from error
-    process = RemoteContainer(link, number, code)
+    process = RemoteContainer(client, number, code)
     fds = [write_end] if stdin is None else [write_end, stdin.fileno()]
     try:
-        await link.call(op, fds, process=number, **args)
+        await client.call(op, fds, process=number, **args)
     except BaseException as error:
         process.signal(signal.SIGKILL)
-        link.forget(number)
+        client.forget(number)
         if isinstance(error, RefusedError | OSError):
             raise StartError(str(error)) from error
         raise

@@ -1,16 +1,16 @@
-"""Chooses a sandbox by trying it, and owns it until the block ends."""
+"""Opens the sandbox that was asked for, or the most faithful one that works on this machine."""
 
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Iterable
 
 from .base import Sandbox, SandboxError
-from .blockers import Blocker, explain, read_host
+from .blockers import Blocker, explain, read_host_settings
 from .engine import ContainerSandbox
 from .engine.client import Engine
-from .link import RefusedError
 from .namespaces import NamespaceSandbox
 from .process import ProcessSandbox
+from .supervisor_client import RefusedError
 
 KINDS = ("container", "namespaces", "process")  # The most faithful first.
 
@@ -23,8 +23,8 @@ async def open_sandbox(
 ) -> AsyncIterator[Sandbox]:
     """Open a sandbox of this kind, or the best that needs no image. Raises `SandboxError`.
 
-    `forwards` are the TCP ports of the host's 127.0.0.1 that pods reach on their own. `reason`
-    says why `kind` is wanted. Leaving the block kills whatever still runs.
+    `forwards` are the TCP ports of the host's 127.0.0.1 that pods reach on their own localhost.
+    `reason` says why `kind` is wanted. Leaving the block kills whatever still runs.
     """
     if kind is not None and kind not in KINDS:
         raise SandboxError(f"There is no sandbox {kind!r}. Choose from {', '.join(KINDS)}.")
@@ -62,6 +62,6 @@ async def _try_namespaces(reason: str, forwards: list[int]) -> NamespaceSandbox 
     try:
         return await NamespaceSandbox.open(reason, forwards)
     except RefusedError as error:
-        return explain(str(error), error.errno, read_host())
+        return explain(str(error), error.errno, read_host_settings())
     except SandboxError as error:  # A seccomp filter may kill instead of refusing.
-        return explain(str(error).rstrip("."), None, read_host())
+        return explain(str(error).rstrip("."), None, read_host_settings())

@@ -15,7 +15,7 @@ from typing import Any
 from ..base import Delays, Output, Process, SandboxError, StartError
 from ..output import OutputPipe
 from ..remote import checked
-from ..supervisor import census
+from ..supervisor import process_table
 from .client import Engine, EngineError
 
 _POLL = 0.1
@@ -135,7 +135,7 @@ class EngineContainer:
         return process
 
     async def handles(self, number: int) -> bool | None:
-        return None if self._pid is None else census.handles(self._pid, number)
+        return None if self._pid is None else process_table.handles(self._pid, number)
 
     async def end(self) -> None:
         """Kill it, and wait for its clients."""

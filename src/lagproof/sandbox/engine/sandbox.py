@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from .. import remote
 from ..base import File, Output, PodSandbox, Process, SandboxError
-from ..process import Keepers
+from ..process import SupervisorGroup
 from . import images, pause
 from .client import Engine, EngineError
 from .forwards import Forwards, find_python
@@ -51,7 +51,7 @@ class ContainerSandbox:
         self._spares: list[Holder] = []
         self._pods: dict[str, EnginePod] = {}  # Removed ones too, for `locate`.
         self._variables = Variables(engine)
-        self._clients = Keepers()
+        self._clients = SupervisorGroup()
 
     @property
     def quickest_start(self) -> float:

@@ -1,4 +1,4 @@
-"""The last steps of a forked child: become the command, or say why not."""
+"""The last steps of a forked child: execute the command, or explain why that failed."""
 
 import errno
 import os

@@ -15,9 +15,9 @@ from typing import NoReturn
 from . import linux, rootfs
 from .command import RequestError, execute
 from .linux import CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUTS
-from .network import Hub
+from .network import NodeNetwork
 from .server import Request, Server
-from .volumes import STAGE, Volumes, set_stage
+from .volumes import STAGING, Volumes, mount_staging
 
 _POD_NAMESPACES = {"net": CLONE_NEWNET, "uts": CLONE_NEWUTS, "ipc": CLONE_NEWIPC}
 _POD_FLAGS = CLONE_NEWNET | CLONE_NEWUTS | CLONE_NEWIPC
@@ -51,22 +51,22 @@ class _Pod:
 class Init:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._home = _Namespaces()
+        self._node_namespaces = _Namespaces()
         self._own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
-        self._hub = Hub()
+        self._network = NodeNetwork()
         self._pods: dict[str, _Pod] = {}  # By address.
         self._containers: dict[int, tuple[int, Request]] = {}  # The pid, and what started it.
 
     def create_pod(self, request: Request) -> None:
         ip, hostname = request.args["ip"], request.args["hostname"]
-        with contextlib.ExitStack() as undo, self._away():
+        with contextlib.ExitStack() as undo, self._restoring_namespaces():
             volumes = Volumes(ip, hostname, request.args["volumes"])
             undo.callback(volumes.remove)
             linux.unshare(_POD_FLAGS, "a pod's namespaces")
             namespaces = _Namespaces()
             undo.callback(namespaces.close)
             socket.sethostname(hostname)
-            self._hub.plug(ip, namespaces.fds["net"])
+            self._network.add_pod(ip, namespaces.fds["net"])
             undo.pop_all()
         self._pods[ip] = _Pod(namespaces, volumes)
         request.reply()
@@ -82,8 +82,8 @@ class Init:
         self._finish_removal(ip)
 
     def open_socket(self, request: Request) -> None:
-        """A TCP socket of a pod's network, or of the hub's. It stays there, whoever holds it."""
-        with self._away():
+        """Send lagproof a TCP socket that belongs to a pod's network, or to the node's."""
+        with self._restoring_namespaces():
             if "ip" in request.args:
                 self._pod(request).namespaces.enter()
             with socket.socket(request.args["family"]) as made:
@@ -92,7 +92,7 @@ class Init:
     def start(self, request: Request) -> None:
         pod, args = self._pod(request), request.args
 
-        def become() -> NoReturn:
+        def run_in_child() -> NoReturn:
             os.umask(_CONTAINER_UMASK)
             pod.namespaces.enter()
             linux.unshare(CLONE_NEWNS, "a mount namespace")
@@ -114,7 +114,7 @@ class Init:
             self._finish_removal(args["ip"])
 
         pid = self._server.spawn(
-            request, become, fork=self._fork_into, on_start=on_start, on_exit=on_exit
+            request, run_in_child, fork=self._fork_into, on_start=on_start, on_exit=on_exit
         )
         pod.pids.add(pid)
         self._containers[args["process"]] = pid, request
@@ -125,7 +125,7 @@ class Init:
         pid, spec = self._containers[request.args["container"]]
         container = linux.pidfd_open(pid)
 
-        def become() -> NoReturn:
+        def run_in_child() -> NoReturn:
             os.umask(_CONTAINER_UMASK)
             with _unless_exiting():
                 linux.setns(container, _POD_FLAGS | CLONE_NEWNS)
@@ -133,24 +133,24 @@ class Init:
 
         try:
             with _unless_exiting():
-                self._server.spawn(request, become, fork=lambda: self._fork_into(container))
+                self._server.spawn(request, run_in_child, fork=lambda: self._fork_into(container))
         finally:
             os.close(container)
 
     def start_client(self, request: Request) -> None:
-        def become() -> NoReturn:
+        def run_in_child() -> NoReturn:
             linux.unshare(CLONE_NEWNS, "a mount namespace")
-            linux.unmount(STAGE)
+            linux.unmount(STAGING)
             _confine_and_execute(request, request)
 
-        self._server.spawn(request, become)
+        self._server.spawn(request, run_in_child)
 
     def start_admin(self, request: Request) -> None:
-        def become() -> NoReturn:
+        def run_in_child() -> NoReturn:
             linux.keep_network_rights()
             execute(request.args["argv"], request.args["env"], request.args["cwd"])
 
-        self._server.spawn(request, become)
+        self._server.spawn(request, run_in_child)
 
     def open_netfilter(self, request: Request) -> None:
         with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as made:
@@ -163,28 +163,28 @@ class Init:
         return pod
 
     def _finish_removal(self, ip: str) -> None:
-        # The network goes last, so that clients hear of the connections that the kill closed.
+        # Remove the network last, so that clients get the FIN or RST of each killed connection.
         pod = self._pods[ip]
         if pod.pids or not pod.removals:
             return
         del self._pods[ip]
-        self._hub.unplug(ip)
+        self._network.remove_pod(ip)
         pod.namespaces.close()
         pod.volumes.remove()
         for request in pod.removals:
             request.reply()
 
     @contextlib.contextmanager
-    def _away(self) -> Iterator[None]:
+    def _restoring_namespaces(self) -> Iterator[None]:
         try:
             yield
         finally:
-            self._home.enter()
+            self._node_namespaces.enter()
 
     def _fork_into(self, container: int | None = None) -> int:
         """Fork into a container's PID namespace, or as PID 1 of a new one.
 
-        The child is our own, with no go-between to garble its exit status.
+        The process is our direct child, so we get its exact exit status.
         """
         if container is None:
             linux.unshare(CLONE_NEWPID, "a PID namespace")
@@ -217,7 +217,7 @@ def _confine_and_execute(request: Request, spec: Request) -> NoReturn:
 
 
 def _become_init(server: Server) -> None:
-    """Returns in a child. The parent stays outside, for lagproof to wait on."""
+    """Create the namespaces and return as their PID 1. The parent stays outside and waits."""
     uid, gid = os.geteuid(), os.getegid()
     linux.unshare(linux.CLONE_NEWUSER, "a user namespace")
     linux.write_setting("/proc/self/setgroups", "deny")
@@ -232,7 +232,7 @@ def _become_init(server: Server) -> None:
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     linux.mount(None, "/", linux.MS_REC | linux.MS_PRIVATE)
     linux.mount("proc", "/proc", linux.MS_NOSUID | linux.MS_NODEV | linux.MS_NOEXEC)
-    set_stage()
+    mount_staging()
 
 
 def main() -> None:

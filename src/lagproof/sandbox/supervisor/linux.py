@@ -93,7 +93,7 @@ def write_setting(path: str, value: str) -> None:
 
 
 def drop_privileges() -> None:
-    """For good: with an empty bounding set, not even uid 0 regains a capability on exec."""
+    """Drop every capability. With an empty bounding set, not even uid 0 regains one on exec."""
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
     for capability in itertools.count():
         try:
@@ -106,7 +106,7 @@ def drop_privileges() -> None:
 
 
 def keep_network_rights() -> None:
-    """Across exec, which takes every capability but the ambient ones from a user other than 0."""
+    """Make CAP_NET_ADMIN ambient: a user other than 0 loses all other capabilities on exec."""
     header, bit = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), 1 << _CAP_NET_ADMIN
     _call("capset", "capset", header, struct.pack("6I", bit, bit, bit, 0, 0, 0))
     _call("prctl", "prctl", _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_NET_ADMIN, 0, 0)
@@ -141,7 +141,7 @@ def attach(tree: int, target: str, dir_fd: int = _AT_FDCWD) -> None:
 
 
 def restrict(tree: int, flags: int, *, recursive: bool = False) -> None:
-    """Add `MS_RDONLY`, `MS_NOSUID` or `MS_NODEV`, which equal their MOUNT_ATTR namesakes."""
+    """Add `MS_RDONLY`, `MS_NOSUID` or `MS_NODEV`, which equal the MOUNT_ATTR_* flags."""
     attributes = struct.pack("4Q", flags, 0, 0, 0)
     where = _AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
     _call("mount_setattr", "mount_setattr", tree, "", where, attributes, len(attributes))

@@ -40,7 +40,7 @@ class Netlink:
         self._socket.close()
 
     def add_veth(self, name: str, mac: bytes, peer: str, peer_mac: bytes, peer_netns: int) -> None:
-        """Both ends are down, and do no ARP."""
+        """Create a veth pair. Both ends start down, with ARP off."""
         near = _link(name, _IFF_NOARP, _IFF_NOARP) + _attribute(_IFLA_ADDRESS, mac)
         far = _link(peer, _IFF_NOARP, _IFF_NOARP) + _attribute(_IFLA_ADDRESS, peer_mac)
         far += _attribute(_IFLA_NET_NS_FD, struct.pack("I", peer_netns))
@@ -50,7 +50,7 @@ class Netlink:
         self._ask("creating a veth pair", _RTM_NEWLINK, _ACK | _CREATE_EXCLUSIVE, body)
 
     def set_up(self, name: str, up: bool = True) -> None:
-        self._ask(f"switching {name}", _RTM_NEWLINK, _ACK, _link(name, _IFF_UP * up, _IFF_UP))
+        self._ask(f"setting {name}", _RTM_NEWLINK, _ACK, _link(name, _IFF_UP if up else 0, _IFF_UP))
 
     def is_running(self, name: str) -> bool:
         return bool(self._get_link(name)[1] & _IFF_RUNNING)
@@ -70,7 +70,7 @@ class Netlink:
         self._ask(f"adding a route to {ip}", _RTM_NEWROUTE, _ACK | _CREATE_EXCLUSIVE, body)
 
     def _get_link(self, name: str) -> tuple[int, int]:
-        """Its index and flags."""
+        """The interface's index and flags."""
         reply = self._ask(f"reading {name}", _RTM_GETLINK, 0, _link(name))
         _, _, index, flags, _ = _LINK.unpack_from(reply)
         return index, flags

@@ -1,9 +1,9 @@
-"""The pod network: a hub namespace that routes to each pod over a veth pair.
+"""The pod network: the node's network namespace routes to each pod over a veth pair.
 
-Routing, rather than a bridge, leaves nothing to learn and no port state to wait for. A device
-that does no ARP addresses frames to its own MAC, so a pair with one MAC delivers everything, and
-a pair with two delivers nothing. The hub sends the whole subnet into a pair of the second sort:
-an address with no pod behind it is silent, where a missing route would give an error.
+Unlike a bridge, routes work at once: there are no MAC addresses to learn. A device with ARP off
+addresses frames to its own MAC. So a veth pair whose ends share a MAC delivers every frame, and a
+pair with two MACs drops every frame. The node routes the rest of the pod subnet into such a
+dropping pair, so a connect to a removed pod hangs, as in a cluster, instead of failing at once.
 """
 
 import contextlib
@@ -15,12 +15,12 @@ import time
 from . import linux
 from .netlink import Netlink
 
-_HUB_IP = "10.244.0.1"
+_NODE_IP = "10.244.0.1"
 _SERVICES = "10.96.0.0"
 _PREFIX = 16
-_CARRIER_PATIENCE = 5.0
+_CARRIER_TIMEOUT = 5.0
 
-_HUB_SETTINGS = {
+_NODE_SETTINGS = {
     "ip_forward": "1",
     # Thousands of short connections a second would use up the default range in TIME_WAIT.
     "ip_local_port_range": "1024 65535",
@@ -28,25 +28,25 @@ _HUB_SETTINGS = {
 }
 
 
-class Hub:
-    """Sets up the caller's network namespace."""
+class NodeNetwork:
+    """Makes the caller's network namespace the node's."""
 
     def __init__(self) -> None:
         self._netlink = Netlink()
-        for name, value in _HUB_SETTINGS.items():
+        for name, value in _NODE_SETTINGS.items():
             _set(name, value)
         here = os.open("/proc/self/ns/net", os.O_RDONLY)
         try:
-            self._netlink.add_veth("void0", _mac(_HUB_IP), "void1", _mac("0.0.0.0"), here)
+            self._netlink.add_veth("void0", _mac(_NODE_IP), "void1", _mac("0.0.0.0"), here)
         finally:
             os.close(here)
         for name in ("lo", "void0", "void1"):
             self._netlink.set_up(name)
-        self._netlink.add_address("void0", _HUB_IP, _PREFIX)
-        # A connect needs a route before any rule can turn it towards a pod.
-        self._netlink.add_route("void0", _SERVICES, _PREFIX, _HUB_IP)
+        self._netlink.add_address("void0", _NODE_IP, _PREFIX)
+        # A connect to a cluster IP needs a route before a DNAT rule can send it to a pod.
+        self._netlink.add_route("void0", _SERVICES, _PREFIX, _NODE_IP)
 
-    def plug(self, ip: str, netns: int) -> None:
+    def add_pod(self, ip: str, netns: int) -> None:
         """Give a pod its address. The caller is in the pod's namespace, which `netns` names."""
         _set("ip_unprivileged_port_start", "0")
         port = _port(ip)
@@ -56,17 +56,17 @@ class Hub:
             pod.set_up("lo")
             pod.set_up("eth0")
             pod.add_address("eth0", ip, _PREFIX)
-            self._netlink.add_route(port, ip, 32, _HUB_IP)
+            self._netlink.add_route(port, ip, 32, _NODE_IP)
             # The kernel notices carrier in the background. A SYN sent before that is dropped,
             # and retried only a second later.
-            deadline = time.monotonic() + _CARRIER_PATIENCE
+            deadline = time.monotonic() + _CARRIER_TIMEOUT
             while not (self._netlink.is_running(port) and pod.is_running("eth0")):
                 if time.monotonic() > deadline:
                     raise OSError(errno.ENETDOWN, "no carrier", "eth0")
                 time.sleep(0.0005)
 
-    def unplug(self, ip: str) -> None:
-        # Deleting the pair would hold up other pods' signals. It goes with its namespace.
+    def remove_pod(self, ip: str) -> None:
+        # Deleting the pair is slow, and would delay signals. It is deleted with its namespace.
         self._netlink.set_up(_port(ip), False)
 
 

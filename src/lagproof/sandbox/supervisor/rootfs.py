@@ -1,6 +1,6 @@
 """Turns a private copy of the host's mounts into a container's view of the files.
 
-This runs in the child that is about to become the container. Its descriptors close on exec.
+This runs in the child that is about to run_in_child the container. Its descriptors close on exec.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from . import linux
 from .command import RequestError, describe, search_path
 from .linux import MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
-from .volumes import STAGE, Volumes
+from .volumes import STAGING, Volumes
 
 Mount = tuple[str, str, str, bool]  # Volume, path, sub-path, read-only.
 
@@ -24,7 +24,7 @@ _DEVICE_LINKS = {
     "stderr": "/proc/self/fd/2",
     "ptmx": "pts/ptmx",
 }
-_INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
+_DATA_ONLY = MS_NOSUID | MS_NODEV | MS_NOEXEC
 
 
 def build(
@@ -40,7 +40,7 @@ def build(
         if os.path.exists(f"/dev/{name}")
     }
 
-    linux.unmount(STAGE)
+    linux.unmount(STAGING)
 
     # A read-only mount does not protect a device, and root owns the disk's.
     linux.restrict(os.open("/", os.O_PATH), MS_RDONLY | MS_NOSUID | MS_NODEV, recursive=True)
@@ -55,45 +55,45 @@ def build(
     _mount_proc()
     _mount_sys()
     _mount_dev(devices)
-    _bring_back("/dev/shm", *needed["/dev/shm"])
+    _restore_entries("/dev/shm", *needed["/dev/shm"])
 
     # These stay writable until the end, for the mount points of nested volumes.
-    to_seal: list[int] = []
+    read_only_later: list[int] = []
     for path, tree, read_only in sorted(trees, key=lambda item: _real(item[0]).count("/")):
         target = _real(path)
         try:
-            _make_mount_point(target, _is_folder(tree), to_seal)
+            _make_mount_point(target, _is_folder(tree), read_only_later)
             linux.attach(tree, target)
         except (OSError, RequestError) as error:
             raise RequestError(f"cannot mount a volume at {path}: {describe(error)}") from None
         if target in needed:
-            _bring_back(target, *needed[target])
+            _restore_entries(target, *needed[target])
         if read_only:
-            to_seal.append(tree)
-    for tree in to_seal:
+            read_only_later.append(tree)
+    for tree in read_only_later:
         linux.restrict(tree, MS_RDONLY)
 
 
 def _mount_tmp(tmp: str, cwd: str) -> None:
-    """Writable and private, and yet showing what the host has there."""
+    """Mount a private, writable /tmp that still shows the host's files."""
     host = os.open(tmp, os.O_PATH)
     towards_cwd = _entries_towards([cwd], tmp)
-    linux.mount("tmpfs", STAGE, MS_NOSUID | MS_NODEV)
-    os.mkdir(f"{STAGE}/work")
-    os.mkdir(f"{STAGE}/upper")
-    os.chmod(f"{STAGE}/upper", 0o1777)
-    layers = f"lowerdir={tmp},upperdir={STAGE}/upper,workdir={STAGE}/work,userxattr"
+    linux.mount("tmpfs", STAGING, MS_NOSUID | MS_NODEV)
+    os.mkdir(f"{STAGING}/work")
+    os.mkdir(f"{STAGING}/upper")
+    os.chmod(f"{STAGING}/upper", 0o1777)
+    layers = f"lowerdir={tmp},upperdir={STAGING}/upper,workdir={STAGING}/work,userxattr"
     try:
         linux.mount("overlay", tmp, MS_NOSUID | MS_NODEV, layers)
     except OSError:  # There is no overlayfs, or the host has mounts below /tmp.
-        _shadow(tmp, 0o1777)
+        _cover_with_tmpfs(tmp, 0o1777)
     else:
         # The working folder is read-only anywhere else. A verdict must not depend on its place.
         _bind_entries(host, os.open(tmp, os.O_PATH), towards_cwd)
 
 
 def _mount_proc() -> None:
-    linux.mount("proc", "/proc", _INERT)
+    linux.mount("proc", "/proc", _DATA_ONLY)
     # Many of the kernel's knobs ask only for uid 0, not for a capability.
     for entry in list(os.scandir("/proc")):
         if entry.name.isdigit() or entry.is_symlink():
@@ -108,7 +108,7 @@ def _mount_sys() -> None:
     """A fresh one lists the pod's interfaces. Where that is refused, the host's will do."""
     with contextlib.suppress(OSError):
         cgroups = linux.clone_tree("/sys/fs/cgroup")  # Runtimes size their pools from it.
-        linux.mount("sysfs", "/sys", MS_RDONLY | _INERT)
+        linux.mount("sysfs", "/sys", MS_RDONLY | _DATA_ONLY)
         linux.attach(cgroups, "/sys/fs/cgroup")
 
 
@@ -127,7 +127,7 @@ def _mount_dev(devices: Mapping[str, int]) -> None:
 
 
 def _paths_named(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> set[str]:
-    """Whatever in a command, or in its search paths, may be a path."""
+    """Every word of a command, or of its *PATH variables, that could be a path."""
     words = {cwd, *argv, *search_path(argv[0], env)}
     for argument in argv:
         words.update(word.strip("\"';") for word in argument.replace("=", " ").split())
@@ -143,7 +143,7 @@ def _entries_towards(paths: Sequence[str], folder: str) -> set[str]:
     return {form[len(prefix) :].partition("/")[0] for form in forms if form.startswith(prefix)}
 
 
-def _bring_back(folder: str, host: int, names: Iterable[str]) -> None:
+def _restore_entries(folder: str, host: int, names: Iterable[str]) -> None:
     """Show entries of the host's folder in what has replaced it, unless that has its own."""
     vacant = [name for name in names if _is_vacant(f"{folder}/{name}")]
     _bind_entries(host, os.open(folder, os.O_PATH), vacant)
@@ -156,7 +156,7 @@ def _is_vacant(path: str) -> bool:
     return not os.path.exists(path) or os.path.getsize(path) == 0
 
 
-def _make_mount_point(path: str, folder: bool, to_seal: list[int]) -> None:
+def _make_mount_point(path: str, folder: bool, read_only_later: list[int]) -> None:
     if path == "/":
         raise RequestError("it would hide every file")
     if os.path.exists(path):
@@ -178,11 +178,11 @@ def _make_mount_point(path: str, folder: bool, to_seal: list[int]) -> None:
         ancestor = os.path.dirname(path)
         while not os.path.exists(ancestor):
             ancestor = os.path.dirname(ancestor)
-        to_seal.append(_shadow(ancestor, 0o755))
+        read_only_later.append(_cover_with_tmpfs(ancestor, 0o755))
         create()
 
 
-def _shadow(folder: str, mode: int) -> int:
+def _cover_with_tmpfs(folder: str, mode: int) -> int:
     """Cover a folder with a tmpfs that shows the same entries, and has room for more."""
     try:
         names = os.listdir(folder)

@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
-from . import census, wire
+from . import process_table, wire
 from .command import RequestError, describe
 
 # Tried in turn: macOS refuses a high limit even when the hard limit allows it.
@@ -40,7 +40,7 @@ Hook = Callable[[], None] | None
 class _Child:
     def __init__(self, request: Request, status: int, on_start: Hook, on_exit: Hook) -> None:
         self.request = request
-        # A pipe that a successful exec closes, and a failure writes to. None once answered.
+        # A successful exec closes this pipe; a failure writes to it. None after the reply.
         self.status: int | None = status
         self.on_start = on_start
         self.on_exit = on_exit
@@ -57,7 +57,7 @@ class Server:
         self._receiver = wire.Receiver(self._channel)
         self._selector = selectors.PollSelector()
         self._running = True
-        # Entries go as a child is reaped, so a pid found here cannot have been reused.
+        # An entry is removed when its child is reaped, so no pid here has been reused.
         self._children: dict[int, _Child] = {}
         self._pids: dict[int, int] = {}  # By the number that lagproof gave the process.
         _raise_file_limit()
@@ -96,13 +96,13 @@ class Server:
     def spawn(
         self,
         request: Request,
-        become: Callable[[], NoReturn],
+        run_in_child: Callable[[], NoReturn],
         *,
         fork: Callable[[], int] = os.fork,
         on_start: Hook = None,
         on_exit: Hook = None,
     ) -> int:
-        """Run `become` in a child, and answer the request once that has executed a command.
+        """Run `run_in_child` in a child, and answer the request once that has executed a command.
 
         The request's descriptors are the child's output and, if there are two, its input.
         `on_start` and `on_exit` run before the child's start and end are reported.
@@ -113,7 +113,7 @@ class Server:
         try:
             pid = fork()
             if pid == 0:
-                _run_child(request.fds, become, report)
+                _run_child(request.fds, run_in_child, report)
         except OSError:
             os.close(status)
             raise
@@ -184,10 +184,10 @@ class Server:
 
     def _handles(self, request: Request) -> None:
         pid = self._pids.get(request.args["process"])
-        request.reply(census.handles(pid, request.args["number"]) if pid else None)
+        request.reply(process_table.handles(pid, request.args["number"]) if pid else None)
 
 
-def _run_child(fds: Sequence[int], become: Callable[[], NoReturn], report: int) -> NoReturn:
+def _run_child(fds: Sequence[int], run_in_child: Callable[[], NoReturn], report: int) -> NoReturn:
     # Every other descriptor of the supervisor closes on exec.
     try:
         signal.set_wakeup_fd(-1)
@@ -195,7 +195,7 @@ def _run_child(fds: Sequence[int], become: Callable[[], NoReturn], report: int) 
         os.dup2(fds[0], 2)
         if len(fds) > 1:
             os.dup2(fds[1], 0)
-        become()
+        run_in_child()
     except BaseException as error:
         problem = f"{getattr(error, 'errno', None) or 0} {describe(error)}"
         os.write(report, problem.encode(errors="replace")[:4096])
@@ -204,7 +204,7 @@ def _run_child(fds: Sequence[int], become: Callable[[], NoReturn], report: int) 
 
 
 def _raise_file_limit() -> None:
-    """Children inherit it: a shell's 256 or 1024 would fail the load, and a server under it."""
+    """Raise the open-file limit, which children inherit. 256 or 1024 is too few under load."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for limit in _FILE_LIMITS:
         wanted = limit if hard == resource.RLIM_INFINITY else min(limit, hard)

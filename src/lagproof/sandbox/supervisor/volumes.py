@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from . import linux
 from .command import RequestError
 
-# Every Linux has this folder, and the supervisor needs nothing in it. Children uncover it again.
-STAGE = "/dev/shm"
+# Pods' files are prepared in a tmpfs over this folder, which every Linux has. Children unmount it.
+STAGING = "/dev/shm"
 
 _SYSTEM_FILES = {
     "hosts": "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{ip}\t{hostname}\n",
@@ -17,13 +17,13 @@ _SYSTEM_FILES = {
 Files = Mapping[str, tuple[bytes, int]]  # Content and mode, by relative path.
 
 
-def set_stage() -> None:
-    linux.mount("tmpfs", STAGE, linux.MS_NOSUID | linux.MS_NODEV, "mode=0700")
+def mount_staging() -> None:
+    linux.mount("tmpfs", STAGING, linux.MS_NOSUID | linux.MS_NODEV, "mode=0700")
 
 
 class Volumes:
     def __init__(self, ip: str, hostname: str, volumes: Mapping[str, Files]) -> None:
-        self._root = f"{STAGE}/{ip}"
+        self._root = f"{STAGING}/{ip}"
         self._folders = {name: f"{self._root}/{index}" for index, name in enumerate(volumes)}
         # What the kubelet provides, by its path in a container.
         self.system_files = {f"/etc/{name}": f"{self._root}/{name}" for name in _SYSTEM_FILES}

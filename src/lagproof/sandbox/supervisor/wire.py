@@ -25,7 +25,7 @@ def encode(message: Message, fd_count: int) -> bytes:
 
 
 def send_some(channel: socket.socket, data: bytes | memoryview, fds: Sequence[int]) -> int:
-    """How many bytes were sent. The descriptors go with the first of them."""
+    """Returns how many bytes were sent. The descriptors travel with the first byte."""
     return socket.send_fds(channel, [data], fds) if fds else channel.send(data)
 
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 # A process in uninterruptible sleep dies only when it wakes; that is not worth a hang.
-_KILL_PATIENCE = 5.0
+_KILL_TIMEOUT = 5.0
 
 _MASKS = (b"SigCgt", b"SigBlk")
-# What wchan says of a process that runs, or that still waits for a CPU on its way into a sleep.
+# /proc/PID/wchan of a process that is running, or that is about to sleep but has no CPU yet.
 _AWAKE = b"0"
-_SLEEP_PATIENCE = 0.05
+_SLEEP_TIMEOUT = 0.05
 
 
 class Entry(NamedTuple):
@@ -51,7 +51,7 @@ def from_ps() -> Iterator[Entry]:
 
 
 def family(leader: int, table: Iterable[Entry]) -> list[Entry]:
-    """The other members of a leader's session, and all that descend from it or from them."""
+    """The processes in a leader's session and all their descendants, without the leader."""
     members = []
     outsiders: dict[int, list[Entry]] = {}
     for entry in table:
@@ -68,8 +68,11 @@ def kill_family(
     leader: int,
     read_table: Callable[[], Iterable[Entry]] = from_proc if sys.platform == "linux" else from_ps,
 ) -> None:
-    """Blocks until they are dead. The leader must be unreaped, so that its id is not reused."""
-    deadline = time.monotonic() + _KILL_PATIENCE
+    """Kill the leader's `family`, and block until it is dead.
+
+    The leader must not have been reaped, or its pid could belong to another process by now.
+    """
+    deadline = time.monotonic() + _KILL_TIMEOUT
     while time.monotonic() < deadline:
         killed = False
         for member in family(leader, read_table()):
@@ -88,11 +91,12 @@ def kill_family(
 
 
 def handles(pid: int, number: int) -> bool | None:
-    """An init such as tini has no handler: it blocks signals, and collects them with sigwait.
+    """Whether the process has a handler for the signal; None if that cannot be told.
 
-    During sigwait they do not show as blocked, so only the place where it sleeps gives it away.
+    An init such as tini has no handler: it blocks signals, and collects them with sigwait. During
+    sigwait they do not show as blocked, so this also checks which kernel function it sleeps in.
     """
-    deadline = time.monotonic() + _SLEEP_PATIENCE
+    deadline = time.monotonic() + _SLEEP_TIMEOUT
     try:
         while True:
             caught, blocked = _masks(pid, number)
@@ -116,8 +120,8 @@ def _masks(pid: int, number: int) -> list[int]:
 
 
 def _sleeps_in(pid: int) -> bytes:
-    """Raises `PermissionError` for another user's process, which would always seem awake."""
-    os.readlink(f"/proc/{pid}/exe")  # It takes the same right, and says when that is lacking.
+    """The kernel function in which a process sleeps. Raises `PermissionError` if it is hidden."""
+    os.readlink(f"/proc/{pid}/exe")  # Raises without permission, where wchan would just say 0.
     try:
         with open(f"/proc/{pid}/wchan", "rb") as wchan:
             return wchan.read()

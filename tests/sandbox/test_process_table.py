@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from lagproof.sandbox.supervisor import census
+from lagproof.sandbox.supervisor import process_table
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -22,18 +22,18 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 )
 def test_a_process_between_two_states_is_looked_at_again(monkeypatch, places, blocked, answer):
     places, blocked = iter(places), iter(blocked)
-    monkeypatch.setattr(census, "_SLEEP_PATIENCE", 60)
-    monkeypatch.setattr(census, "_sleeps_in", lambda _: next(places))
-    monkeypatch.setattr(census, "_masks", lambda *_: [0, next(blocked)])
-    assert census.handles(1, signal.SIGTERM) is answer
+    monkeypatch.setattr(process_table, "_SLEEP_TIMEOUT", 60)
+    monkeypatch.setattr(process_table, "_sleeps_in", lambda _: next(places))
+    monkeypatch.setattr(process_table, "_masks", lambda *_: [0, next(blocked)])
+    assert process_table.handles(1, signal.SIGTERM) is answer
 
 
 def test_a_process_that_never_sleeps_is_judged_unless_it_is_another_users(monkeypatch):
     def refuse(_):
         raise PermissionError
 
-    assert census.handles(os.getpid(), signal.SIGURG) is False
+    assert process_table.handles(os.getpid(), signal.SIGURG) is False
     with monkeypatch.context() as patch:
         patch.setattr(os, "readlink", refuse)
-        answer = census.handles(os.getpid(), signal.SIGURG)
+        answer = process_table.handles(os.getpid(), signal.SIGURG)
     assert answer is None

@@ -1,4 +1,4 @@
-"""lagproof's end of the channel to a supervisor, and the owner of that process."""
+"""Starts a supervisor process, sends it requests, and makes sure that it ends."""
 
 import asyncio
 import contextlib
@@ -15,11 +15,11 @@ from typing import Any, Literal
 
 from .base import Output, SandboxError
 from .output import OutputPipe
-from .supervisor import census, wire
+from .supervisor import process_table, wire
 
 _KILLED = 128 + signal.SIGKILL
-_EXIT_PATIENCE = 10.0
-_LAST_WORDS = 2000  # Bytes: enough for a traceback's end.
+_EXIT_TIMEOUT = 10.0
+_STDERR_KEPT = 2000  # Bytes of the supervisor's stderr to keep: the end of a traceback.
 
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from supervisor.{} import main; main()"
 
@@ -32,16 +32,16 @@ class RefusedError(Exception):
         self.errno = code
 
 
-class Link:
-    def __init__(self, program: Literal["init", "keeper"]) -> None:
-        # Not a coroutine: no cancellation can fall between starting the process and owning it.
+class SupervisorClient:
+    def __init__(self, program: Literal["init", "session"]) -> None:
+        # Not a coroutine, so a cancellation cannot leave a started process without an owner.
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
         self._calls: dict[int, asyncio.Future[tuple[wire.Message, list[int]]]] = {}
         self._watched: dict[int, tuple[asyncio.Future[int | None], OutputPipe]] = {}
-        self._pipes: list[OutputPipe] = []  # These outlive their process if it left children.
+        self._pipes: list[OutputPipe] = []  # A pipe outlives its process if children still write.
         self._outbox: deque[tuple[memoryview, list[int]]] = deque()
-        self._last_words = b""
+        self._stderr_tail = b""
         self._closing = False
         self._broken = False
         self._ended: asyncio.Future[None] = self._loop.create_future()
@@ -55,20 +55,23 @@ class Link:
 
     @property
     def ended(self) -> bool:
-        """Whether the supervisor is gone, and all that it started."""
+        """Whether the supervisor and every process that it started have exited."""
         return self._ended.done()
 
     def failure(self) -> SandboxError:
         if not self._broken:
             return SandboxError("The sandbox has been closed.")
-        words = self._last_words.decode(errors="replace").strip()
+        words = self._stderr_tail.decode(errors="replace").strip()
         return SandboxError(
             "The sandbox's supervisor died, and its pods with it"
             + (f":\n{words}" if words else ". Something killed it, or memory ran out.")
         )
 
     async def call(self, op: str, fds: Sequence[int] = (), **args: object) -> Any:
-        """The reply's value, or its socket. Raises `RefusedError` and `SandboxError`."""
+        """Send a request, and return the reply's value or socket.
+
+        Raises `RefusedError` and `SandboxError`.
+        """
         if self._closing:
             raise self.failure()
         number = next(self._numbers)
@@ -86,13 +89,13 @@ class Link:
             raise RefusedError(os.strerror(errno.EMFILE), errno.EMFILE)
         return socket.socket(fileno=received[0]) if received else reply["value"]
 
-    def tell(self, op: str, **args: object) -> None:
-        """A request with no reply. It is carried out after all earlier ones."""
+    def notify(self, op: str, **args: object) -> None:
+        """Send a request that has no reply. Requests are carried out in order."""
         if not self._closing:
             self._post({"op": op, **args}, ())
 
     def watch(self, output: Output) -> tuple[int, int, asyncio.Future[int | None]]:
-        """For a new process: its number, a descriptor to write to, and its exit code to come.
+        """Prepare for a new process: return its id, its output descriptor and its future exit code.
 
         The caller closes the descriptor. The code is None if the supervisor dies first.
         """
@@ -107,7 +110,7 @@ class Link:
         self._watched.pop(process, None)
 
     def shut(self) -> None:
-        """Have the supervisor kill everything and exit. That needs nothing more from us."""
+        """Close the channel, at which the supervisor kills its processes and exits by itself."""
         if self._closing:
             return
         self._closing = True
@@ -118,7 +121,7 @@ class Link:
         self._channel.close()
         while self._outbox:
             wire.close_all(self._outbox.popleft()[1])
-        self._loop.run_in_executor(None, self._reap).add_done_callback(self._settle)
+        self._loop.run_in_executor(None, self._reap).add_done_callback(self._on_reaped)
 
     async def close(self) -> None:
         self.shut()
@@ -133,7 +136,7 @@ class Link:
             self._channel, far_end = socket.socketpair()
             undo.enter_context(self._channel)
             theirs.enter_context(far_end)
-            self._stderr = OutputPipe(self._note)
+            self._stderr = OutputPipe(self._on_stderr)
             undo.callback(self._stderr.close)
             theirs.callback(os.close, self._stderr.write_end)
             self._process = subprocess.Popen(
@@ -146,8 +149,8 @@ class Link:
             )
             undo.pop_all()
 
-    def _note(self, data: bytes) -> None:
-        self._last_words = (self._last_words + data)[-_LAST_WORDS:]
+    def _on_stderr(self, data: bytes) -> None:
+        self._stderr_tail = (self._stderr_tail + data)[-_STDERR_KEPT:]
 
     def _post(self, message: wire.Message, fds: Sequence[int]) -> None:
         data = memoryview(wire.encode(message, len(fds)))
@@ -202,14 +205,14 @@ class Link:
     def _reap(self) -> None:
         if not self._broken:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_EXIT_PATIENCE)
+                self._process.wait(_EXIT_TIMEOUT)
                 return
         # A supervisor that is dead or stuck cannot clean up for itself.
-        census.kill_family(self._process.pid)
+        process_table.kill_family(self._process.pid)
         self._process.kill()
         self._process.wait()
 
-    def _settle(self, reaping: asyncio.Future[None]) -> None:
+    def _on_reaped(self, reaping: asyncio.Future[None]) -> None:
         for pipe in (self._stderr, *self._pipes):
             pipe.close()
         for process in list(self._watched):

@@ -1,7 +1,7 @@
 """The supervisor of the `process` sandbox: one for each container, as its session's leader.
 
-With one each, whatever a keeper finds in its session or among its descendants is its
-container's, and can be killed without a doubt.
+Every process in the supervisor's session, or descended from it, therefore belongs to that one
+container, and is safe to kill when the container ends.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from . import census
+from . import process_table
 from .command import RequestError, execute
 from .server import Request, Server
 
@@ -18,27 +18,27 @@ if sys.platform == "linux":
     from . import linux
 
 
-class Keeper:
+class SessionSupervisor:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._spec: Request | None = None  # While the main process runs.
 
     def start(self, request: Request) -> None:
-        self._server.spawn(request, lambda: _become(request, request), on_exit=self.end)
+        self._server.spawn(request, lambda: _execute(request, request), on_exit=self.end)
         self._spec = request
 
     def exec(self, request: Request) -> None:
         if (spec := self._spec) is None:
             raise RequestError("the container has exited")
-        self._server.spawn(request, lambda: _become(request, spec))
+        self._server.spawn(request, lambda: _execute(request, spec))
 
     def end(self) -> None:
         self._spec = None
-        census.kill_family(os.getpid())
+        process_table.kill_family(os.getpid())
 
 
-def _become(request: Request, spec: Request) -> NoReturn:
-    os.setpgid(0, 0)  # A script's `kill 0` must not reach the keeper.
+def _execute(request: Request, spec: Request) -> NoReturn:
+    os.setpgid(0, 0)  # A script's `kill 0` must not reach the supervisor.
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -47,15 +47,15 @@ def _become(request: Request, spec: Request) -> NoReturn:
 
 def main() -> None:
     server = Server()
-    keeper = Keeper(server)
+    supervisor = SessionSupervisor(server)
     if sys.platform == "linux":
         # Daemons stay our descendants. Without this, only those in our session are found.
         with contextlib.suppress(OSError):
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     try:
-        server.run({"start": keeper.start, "exec": keeper.exec})
+        server.run({"start": supervisor.start, "exec": supervisor.exec})
     finally:
-        keeper.end()
+        supervisor.end()
         with contextlib.suppress(ChildProcessError):  # The host's init may not reap orphans.
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
