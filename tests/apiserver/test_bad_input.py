@@ -197,7 +197,7 @@ async def test_errors_never_echo_a_secret(api, media, patch):
     assert made["data"]["a"] not in str(status)
 
 
-async def test_no_damaged_definition_or_custom_resource_is_a_server_error(api):
+async def test_no_damaged_crd_or_custom_resource_is_a_server_error(api):
     item = {"type": "object", "required": ["n"], "additionalProperties": {"type": "integer"}}
     parts = {"type": "array", "items": item, "x-kubernetes-list-map-keys": ["n"], "maxItems": 2}
     code = {"type": "string", "pattern": "a", "enum": ["a"], "default": "a"}

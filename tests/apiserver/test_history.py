@@ -16,7 +16,7 @@ async def make(api, names):
     return [await api.create("configmaps", named(each)) for each in names]
 
 
-async def test_a_watch_from_a_forgotten_version_gets_an_error_event(api):
+async def test_a_watch_from_a_compacted_version_gets_an_error_event(api):
     forgotten, oldest, *_ = await make(api, "abcde")
     async with api.watch("configmaps", forgotten) as watch:
         event_type, status = await watch.next()
@@ -26,7 +26,7 @@ async def test_a_watch_from_a_forgotten_version_gets_an_error_event(api):
         assert [name((await watch.next())[1]) for _ in range(3)] == list("cde")
 
 
-async def test_a_busy_kind_does_not_expire_a_quiet_one(api):
+async def test_writes_to_one_kind_do_not_expire_a_watch_of_another(api):
     start = await api.get("secrets")
     await make(api, "abcde")
     made = await api.create("secrets", named("a"))

@@ -24,7 +24,7 @@ async def test_the_objects_come_first_then_a_marked_bookmark_then_the_changes(ap
         assert await watch.next() == ("MODIFIED", changed)
 
 
-async def test_the_objects_can_be_declined(api):
+async def test_initial_events_can_be_turned_off(api):
     await api.create("configmaps", named("a"))
     async with api.watch("configmaps", **STREAM | {"sendInitialEvents": "false"}) as watch:
         later = await api.create("configmaps", named("b"))

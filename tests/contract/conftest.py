@@ -1,4 +1,4 @@
-"""Each test runs against the embedded server and against kube-apiserver, which is the judge."""
+"""Each test runs against the embedded server and against kube-apiserver, the reference."""
 
 import ssl
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -47,6 +47,6 @@ async def api(api_kubeconfig):
 
 @pytest.fixture
 async def collecting_api(collecting_kubeconfig):
-    """A server whose garbage is collected."""
+    """A server with a garbage collector."""
     async with in_new_namespace(collecting_kubeconfig) as api:
         yield api

@@ -28,7 +28,7 @@ PROBE_DEFAULTS = {
 }
 
 
-async def test_the_server_owns_identity_and_time(api):
+async def test_the_server_sets_the_uid_and_timestamps(api):
     claimed = {
         "uid": "mine",
         "creationTimestamp": "2001-01-01T00:00:00Z",
@@ -56,7 +56,7 @@ async def test_a_taken_name_is_refused(api):
     assert status["message"] == 'deployments.apps "web" already exists'
 
 
-async def test_what_is_missing_is_named(api):
+async def test_a_404_names_the_missing_object(api):
     status = await api.get("deployments/web", code=404)
     assert status["reason"] == "NotFound"
     assert status["details"] == {"name": "web", "group": "apps", "kind": "deployments"}
@@ -156,7 +156,7 @@ async def test_a_deployment_gets_defaults_and_loses_zero_values_and_status(api):
     assert (made["status"], made["metadata"]["generation"]) == ({}, 1)
 
 
-async def test_a_zero_that_means_something_is_kept(api):
+async def test_zero_is_kept_in_a_pointer_field(api):
     body = workload(replicas=0, revisionHistoryLimit=0, strategy={"rollingUpdate": {"maxSurge": 0}})
     body["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 0
     spec = (await api.create("deployments", body))["spec"]

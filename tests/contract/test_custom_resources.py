@@ -54,7 +54,7 @@ class Widgets:
 
 
 async def eventually(ask):
-    """Kubernetes follows a change of definition in the background."""
+    """Kubernetes follows a change of a CRD in the background."""
     async with asyncio.timeout(60):
         while not await ask():  # noqa: ASYNC110
             await asyncio.sleep(0.02)
@@ -69,14 +69,14 @@ async def define(api, *args, **options):
             return response.ok
 
     await eventually(served)
-    # Kubernetes delays each create by 2 s while the definition is new.
+    # Kubernetes delays each create by 2 s while the CRD is new.
     conditions = (await api.get(widgets.definition_path))["status"]["conditions"]
     aged = [each | {"lastTransitionTime": "2020-01-01T00:00:00Z"} for each in conditions]
     await api.patch(f"{widgets.definition_path}/status", {"status": {"conditions": aged}})
     return widgets
 
 
-async def test_a_definition_is_established_and_discovered(api):
+async def test_a_crd_is_established_and_discovered(api):
     widgets = await define(api)
     stored = await api.get(widgets.definition_path)
     assert stored["spec"]["names"]["listKind"] == "WidgetList"
@@ -111,7 +111,7 @@ async def test_a_definition_is_established_and_discovered(api):
         ),
     ],
 )
-async def test_a_bad_definition_is_refused(api, change, field):
+async def test_a_bad_crd_is_refused(api, change, field):
     body = definition("bad.example.com")
     change(body)
     found = causes(await api.create(DEFINITIONS, body, code=422))
@@ -144,7 +144,7 @@ async def test_an_object_must_state_its_kind_and_an_update_its_version(api):
     assert causes(await api.put(widgets.a, widgets.new(), code=422)) == {"metadata.resourceVersion"}
 
 
-async def test_status_is_written_apart_and_does_not_count_as_a_generation(api):
+async def test_status_is_written_separately_and_does_not_count_as_a_generation(api):
     widgets = await define(api)
     made = await api.create(widgets.path, widgets.new(spec={"n": 1}, status={"n": 1}))
     assert "status" not in made
@@ -185,7 +185,7 @@ async def test_a_finalizer_holds_an_object_and_its_removal_answers_with_the_old_
     await api.get(widgets.a, code=404)
 
 
-async def test_the_schema_prunes_and_fills_in(api):
+async def test_the_schema_prunes_and_defaults(api):
     widgets = await define(api, SCHEMA)
     spec = {
         "typo": 1,
@@ -231,7 +231,7 @@ async def test_the_schema_validates(api):
     await api.patch(f"{widgets.a}/status", {"status": {"ready": "yes"}}, code=422)
 
 
-async def test_a_stricter_schema_keeps_the_objects_and_spares_what_is_unchanged(api):
+async def test_a_stricter_schema_keeps_the_objects_and_accepts_unchanged_values(api):
     widgets = await define(api, record(spec=record(n=COUNT, s=TEXT)))
     await api.create(widgets.path, widgets.new(spec={"n": 5}))
     path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/n/maximum"
@@ -253,7 +253,7 @@ async def test_declared_fields_can_be_selected(api):
     await api.get(widgets.path, fieldSelector="spec.colour=red", code=400)
 
 
-async def test_a_deleted_definition_waits_for_its_objects_and_ends_their_watches(api):
+async def test_a_deleted_crd_waits_for_its_objects_and_ends_their_watches(api):
     widgets = await define(api)
     held = await api.create(widgets.path, widgets.new(metadata={"finalizers": [HOLD]}))
     async with api.watch(widgets.path, held) as watch:

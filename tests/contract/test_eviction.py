@@ -1,4 +1,4 @@
-"""No controller runs here, so each test writes its budget's status itself."""
+"""No controller runs here, so each test writes its PDB's status itself."""
 
 import pytest
 
@@ -13,7 +13,7 @@ async def add_pod(api, name="web", phase="Running", ready=True):
     return await api.patch(f"pods/{name}/status", {"status": status})
 
 
-async def add_budget(api, name="web", healthy=2, desired=2, **spec):
+async def add_pdb(api, name="web", healthy=2, desired=2, **spec):
     spec = {"selector": {"matchLabels": WEB}, "minAvailable": desired, **spec}
     await api.create("poddisruptionbudgets", named(name) | {"spec": spec})
     status = {"observedGeneration": 1, "currentHealthy": healthy, "desiredHealthy": desired}
@@ -41,8 +41,8 @@ async def test_an_eviction_marks_the_pod_and_deletes_it(api):
     assert reasons["DisruptionTarget"] == "EvictionByEvictionAPI"
 
 
-async def test_a_budget_is_spent_once(api):
-    await add_budget(api, healthy=3)
+async def test_an_eviction_uses_up_one_allowed_disruption(api):
+    await add_pdb(api, healthy=3)
     for name in ("a", "b"):
         await add_pod(api, name)
     await evict(api, "a")
@@ -59,12 +59,12 @@ async def test_a_budget_is_spent_once(api):
     assert [(c["status"], c["reason"]) for c in status["conditions"]] == [
         ("False", "InsufficientPods")
     ]
-    await api.delete("pods/b")  # A budget does not limit a plain delete.
+    await api.delete("pods/b")  # A PDB does not limit a plain delete.
 
 
-async def test_a_budget_whose_status_is_out_of_date_allows_nothing(api):
+async def test_a_pdb_whose_status_is_out_of_date_allows_nothing(api):
     await add_pod(api)
-    await add_budget(api, healthy=3)
+    await add_pdb(api, healthy=3)
     await api.patch("poddisruptionbudgets/web", {"spec": {"minAvailable": 1}})
     async with api.session.post(api.path("pods/web/eviction"), json=named("web")) as response:
         assert (response.status, response.headers["Retry-After"]) == (429, "10")
@@ -85,23 +85,23 @@ async def test_a_budget_whose_status_is_out_of_date_allows_nothing(api):
         ({}, {"selector": {"matchLabels": {"app": "other"}}}, 201),
     ],
 )
-async def test_which_pods_an_empty_budget_protects(api, state, budget, code):
+async def test_which_pods_a_pdb_with_no_allowed_disruptions_protects(api, state, budget, code):
     await add_pod(api, **state)
-    before = await add_budget(api, **budget)
+    before = await add_pdb(api, **budget)
     await evict(api, code=code)
     assert await api.get("poddisruptionbudgets/web") == before
 
 
-async def test_a_pod_with_two_budgets_cannot_be_evicted(api):
+async def test_a_pod_with_two_pdbs_cannot_be_evicted(api):
     await add_pod(api)
     for name in ("a", "b"):
-        await add_budget(api, name, healthy=3)
+        await add_pdb(api, name, healthy=3)
     assert "more than one PodDisruptionBudget" in (await evict(api, code=500))["message"]
     assert not await is_terminating(api)
 
 
 async def test_a_dry_run_changes_nothing(api):
-    before = [await add_pod(api), await add_budget(api, healthy=3)]
+    before = [await add_pod(api), await add_pdb(api, healthy=3)]
     await evict(api, dryRun=["All"])
     await api.create("pods/web/eviction", named("web"), dryRun="All")
     assert [await api.get("pods/web"), await api.get("poddisruptionbudgets/web")] == before

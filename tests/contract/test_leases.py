@@ -32,7 +32,7 @@ async def test_only_one_of_two_candidates_takes_it(api):
     assert version(await api.get("leases/leader")) == version(won)
 
 
-async def test_an_update_creates_it_but_cannot_overwrite_it_blindly(api):
+async def test_an_update_creates_it_but_cannot_overwrite_it_without_a_version(api):
     await api.put("leases/leader", lease(), code=201)
     refusal = await api.put("leases/leader", lease(holderIdentity="a"), code=422)
     assert causes(refusal) == {"metadata.resourceVersion"}

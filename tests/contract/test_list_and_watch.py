@@ -66,7 +66,7 @@ async def test_field_selectors_within_and_across_namespaces(api):
     assert await api.names(elsewhere, fieldSelector=f"spec.nodeName={node}") == []
 
 
-async def test_pages_show_the_moment_of_the_first_page(api):
+async def test_all_pages_come_from_one_snapshot(api):
     for each in "abcd":
         await api.create("configmaps", named(each))
     first = await api.get("configmaps", limit=2)
@@ -91,7 +91,7 @@ async def test_a_list_can_ask_for_an_exact_or_a_lowest_version(api):
     await api.get("configmaps", code=422, resourceVersionMatch="Exact")
 
 
-async def test_a_list_from_the_future_is_a_timeout(api):
+async def test_a_list_at_a_future_version_is_a_timeout(api):
     status = await api.get("configmaps", code=504, resourceVersion=str(10**12))
     assert status["details"]["causes"][0]["reason"] == "ResourceVersionTooLarge"
 

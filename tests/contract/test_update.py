@@ -66,7 +66,7 @@ async def test_what_raises_the_generation(api, plural, body, patch, generation):
     assert (await api.patch(f"{plural}/web", patch))["metadata"].get("generation") == generation
 
 
-async def test_spec_and_status_are_written_apart(api):
+async def test_spec_and_status_are_written_separately(api):
     await api.create("deployments", workload())
     both = {"spec": {"replicas": 5}, "status": {"replicas": 2, "readyReplicas": 0}}
     metadata = {"metadata": {"labels": {"a": "b"}, "annotations": {"c": "d"}}}

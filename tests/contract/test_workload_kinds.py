@@ -126,13 +126,13 @@ async def test_a_job_orphans_its_pods_unless_told_otherwise(api):
     assert (await api.delete("jobs/b", propagationPolicy="Background"))["kind"] == "Status"
 
 
-async def test_a_job_that_never_ran_can_still_be_placed(api):
+async def test_a_job_that_never_ran_can_change_its_scheduling_fields(api):
     await api.create("jobs", job(suspend=True))
     await api.patch("jobs/web", {"spec": {"template": {"spec": {"nodeSelector": {"a": "b"}}}}})
     assert causes(await api.patch("jobs/web", {"spec": NEW_IMAGE}, code=422)) == {"spec.template"}
 
 
-async def test_claims_revisions_and_budgets_are_stored(api):
+async def test_pvcs_controller_revisions_and_pdbs_are_stored(api):
     made = await api.create("persistentvolumeclaims", claim())
     assert (made["spec"]["volumeMode"], made["status"]) == ("Filesystem", {"phase": "Pending"})
     # Kubernetes compares `data` as bytes, and a patch writes it without spaces.
@@ -228,7 +228,7 @@ async def test_an_invalid_spec_is_refused(api, plural):
     assert found == [{f"spec.{name}" for name in names.split()} for _, names in NEW[plural]]
 
 
-async def test_a_budget_has_one_bound_and_a_revision_has_data(api):
+async def test_a_pdb_has_one_bound_and_a_revision_has_data(api):
     both = budget(minAvailable=1, maxUnavailable=1)
     assert causes(await api.create("poddisruptionbudgets", both, 422)) == {"spec"}
     assert causes(await api.create("controllerrevisions", named("web"), 422)) == {"data"}
@@ -251,7 +251,7 @@ async def test_what_is_immutable(api, plural, body, patch, field):
     assert causes(await api.patch(f"{plural}/web", patch, code=422)) == {field}
 
 
-async def test_a_jobs_status_must_make_sense(api):
+async def test_a_jobs_status_is_validated(api):
     await api.create("jobs", job())
     await api.patch("jobs/web/status", {"status": {"startTime": TIME, "failed": 1}})
     failed = {"conditions": holding("FailureTarget", "Failed")}

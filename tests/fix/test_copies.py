@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lagproof.apiserver.kinds.workloads import DEPLOYMENT
+from lagproof.apiserver.kinds.deployments import DEPLOYMENT
 from lagproof.apiserver.patch import apply
 from lagproof.cli.commands import run
 from lagproof.fix import Copies

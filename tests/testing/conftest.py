@@ -5,7 +5,7 @@ from tests.support.fixtures import kubeconfig  # noqa: F401
 
 
 @pytest.fixture
-async def anywhere(kubeconfig):  # noqa: F811
-    """The embedded server, and then a real one. The plugin's `cluster` is only the first."""
+async def any_cluster(kubeconfig):  # noqa: F811
+    """Runs the test on the embedded server and on a real one. `cluster` is only the former."""
     async with start_cluster(kubeconfig) as cluster:
         yield cluster

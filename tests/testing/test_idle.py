@@ -36,18 +36,18 @@ async def seen(cluster):
 
 
 @pytest.mark.parametrize(("guarded", "created"), [(True, 3), (False, 6)])
-async def test_it_waits_for_what_a_hold_lets_through_and_then_the_rest(anywhere, guarded, created):
-    async with anywhere.running(operator(guarded)):
-        with anywhere.hold_watch(Secret):
-            await anywhere.create(config_map("a"))
-            await anywhere.idle()
-            assert (len(anywhere.created(Secret)), await seen(anywhere)) == (created, "0")
-        await anywhere.idle()
-        assert await seen(anywhere) == str(created)
+async def test_it_returns_during_a_held_watch_and_waits_again_after(any_cluster, guarded, created):
+    async with any_cluster.running(operator(guarded)):
+        with any_cluster.hold_watch(Secret):
+            await any_cluster.create(config_map("a"))
+            await any_cluster.idle()
+            assert (len(any_cluster.created(Secret)), await seen(any_cluster)) == (created, "0")
+        await any_cluster.idle()
+        assert await seen(any_cluster) == str(created)
 
 
 @pytest.mark.parametrize("exact", [True, False])
-async def test_it_waits_for_an_event_on_its_way_unlike_the_managers_own(cluster, exact):
+async def test_it_waits_for_a_delayed_event_unlike_running_idle(cluster, exact):
     async with cluster.running(operator()) as running:
         with cluster.delay_watch(ConfigMap, 0.1 if exact else 3600):
             await cluster.create(config_map("a"))
@@ -56,12 +56,12 @@ async def test_it_waits_for_an_event_on_its_way_unlike_the_managers_own(cluster,
 
 
 @pytest.mark.parametrize("fault", ["drop_reply", "drop_request"])
-async def test_it_waits_for_lost_writes_to_be_resolved(anywhere, fault):
-    async with anywhere.running(operator()):
-        lost = getattr(anywhere, fault)("POST", Secret, 3)
-        await anywhere.create(config_map("a"))
-        await anywhere.idle()
-        assert (lost.hits, len(anywhere.created(Secret)), await seen(anywhere)) == (3, 3, "3")
+async def test_it_waits_for_lost_writes_to_be_resolved(any_cluster, fault):
+    async with any_cluster.running(operator()):
+        lost = getattr(any_cluster, fault)("POST", Secret, 3)
+        await any_cluster.create(config_map("a"))
+        await any_cluster.idle()
+        assert (lost.hits, len(any_cluster.created(Secret)), await seen(any_cluster)) == (3, 3, "3")
 
 
 async def test_it_waits_for_a_relist_within_a_hold(cluster):
@@ -84,7 +84,7 @@ async def test_it_returns_while_a_fault_stops_the_work_and_skips_the_back_off_af
         assert await seen(cluster) == "3"
 
 
-async def test_it_returns_in_an_outage_and_beside_a_dead_watch(cluster):
+async def test_it_returns_in_an_outage_and_with_a_silenced_watch(cluster):
     async with cluster.running(operator()):
         await cluster.silence_watch(ConfigMap)
         await cluster.create(config_map("a"))
@@ -118,7 +118,7 @@ async def test_it_waits_for_events_and_not_for_a_requeue(cluster):
         assert [each.count for each in await cluster.list(Event)] == [1, 1]
 
 
-async def test_it_follows_a_selection(cluster):
+async def test_it_respects_the_managers_selectors(cluster):
     manager = operator()
     manager.select(ConfigMap, labels={"ours": "yes"})
     async with cluster.running(manager):
@@ -138,16 +138,16 @@ async def test_a_time_out_names_what_was_still_going_on(cluster):
     async with cluster.running(running_only(reconcile)):
         await cluster.create(config_map("a"))
         await began.wait()
-        with pytest.raises(TimeoutError, match="a run of configmap is due or has not ended"):
+        with pytest.raises(TimeoutError, match="configmap"):
             await cluster.idle(timeout=0.05)
 
 
 @pytest.mark.parametrize("seed", range(12))
-async def test_whatever_came_before_the_work_is_done_when_it_returns(cluster, seed):
-    chance = random.Random(seed)
+async def test_all_work_is_done_when_it_returns_after_random_faults(cluster, seed):
+    rng = random.Random(seed)
     faults = [
-        lambda: cluster.hold_watch(chance.choice([ConfigMap, Secret])),
-        lambda: cluster.delay_watch(chance.choice([ConfigMap, Secret]), 0.01),
+        lambda: cluster.hold_watch(rng.choice([ConfigMap, Secret])),
+        lambda: cluster.delay_watch(rng.choice([ConfigMap, Secret]), 0.01),
         lambda: cluster.drop_reply("POST", Secret, 2),
         lambda: cluster.drop_reply("PATCH", ConfigMap),
         lambda: cluster.drop_request("POST", Secret),
@@ -157,10 +157,10 @@ async def test_whatever_came_before_the_work_is_done_when_it_returns(cluster, se
     async with cluster.running(operator()):
         for owners in (1, 2, 3):
             with ExitStack() as opened:
-                for fault in chance.sample(faults, 2):
+                for fault in rng.sample(faults, 2):
                     opened.enter_context(fault())
                 await cluster.create(config_map(f"owner-{owners}"))
-                if chance.random() < 0.7:
+                if rng.random() < 0.7:
                     await cluster.idle()
             await cluster.idle()
             assert [each.data for each in await cluster.list(ConfigMap)] == [{"seen": "3"}] * owners

@@ -58,7 +58,7 @@ def test_a_wrong_set_up_is_explained(tmp_path, options, complaint):
     assert complaint in run_pytest(tmp_path, *options)
 
 
-async def test_a_file_without_a_definition_is_named(cluster, tmp_path):
+async def test_a_file_without_a_crd_is_named(cluster, tmp_path):
     (tmp_path / "pod.yaml").write_text("kind: Pod")
     with pytest.raises(ValueError, match=r"pod\.yaml holds no CustomResourceDefinition"):
         await cluster.install(tmp_path / "pod.yaml")

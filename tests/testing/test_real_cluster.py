@@ -44,7 +44,7 @@ async def test_a_write_to_another_namespace_is_refused(real, real_api_kubeconfig
         assert await neighbour.list(ConfigMap) == []
 
 
-async def test_a_failed_test_leaves_nothing_that_would_stay(real, real_api_kubeconfig):
+async def test_a_failed_test_leaves_no_object_or_finalizer_behind(real, real_api_kubeconfig):
     made = []
 
     async def failing_test():
@@ -76,11 +76,11 @@ async def test_the_namespace_is_gone_once_the_cluster_has_emptied_it(real_contro
         assert (await client.list(ConfigMap, namespace=cluster.namespace)).items == []
 
 
-async def test_only_a_definition_that_a_test_installed_is_changed(real):
+async def test_only_a_crd_that_a_test_installed_is_changed(real):
     ours, theirs = f"ours.{real.namespace}.test", f"theirs.{real.namespace}.test"
     await real.install(definition(ours))
     await real.install(definition(ours, {"type": "object"}))
     await real.create(definition(theirs))
     await real.install(definition(theirs))
-    with pytest.raises(ValueError, match="another definition of widgets"):
+    with pytest.raises(ValueError, match=theirs):
         await real.install(definition(theirs, {"type": "object"}))

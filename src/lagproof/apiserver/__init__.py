@@ -1,4 +1,4 @@
-"""An embedded Kubernetes API server: a declared subset, with the rest refused by name.
+"""An in-memory Kubernetes API server. A request that it does not support gets an error saying so.
 
 It imports nothing else from lagproof, so that its bugs cannot cancel out with the client's.
 """

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from lagproof.apiserver import status
-from lagproof.apiserver.kinds import DEFINITION, NAMESPACE, Kind
-from lagproof.apiserver.kinds.custom import CLEANUP
+from lagproof.apiserver.kinds import CRD, NAMESPACE, Kind
+from lagproof.apiserver.kinds.crds import CLEANUP_FINALIZER
 from lagproof.apiserver.kinds.meta import FOREGROUND, ORPHAN
-from lagproof.apiserver.registry import Registry, check_preconditions
+from lagproof.apiserver.registry import Registry, check_preconditions, is_ready_for_removal
 from lagproof.apiserver.shape import BOOL, LONG, STR, STRINGS, now, optional, struct, timestamp
 from lagproof.apiserver.status import Json
 from lagproof.apiserver.store import Key
@@ -17,7 +17,7 @@ from lagproof.apiserver.validation import Field
 PERMANENT_NAMESPACES = ("default", "kube-system")
 
 _POLICY_FINALIZERS = {"Background": None, "Foreground": FOREGROUND, "Orphan": ORPHAN}
-_LONGEST_GRACE = 2**33  # Centuries, and still a date that can be written down.
+_LONGEST_GRACE = 2**33  # Seconds. A much longer period would overflow deletionTimestamp.
 _OPTIONS = struct(
     gracePeriodSeconds=optional(LONG),
     propagationPolicy=optional(STR),
@@ -60,26 +60,26 @@ def delete(registry: Registry, kind: Kind, key: Key, options: DeleteOptions) -> 
     check_preconditions(kind, obj, uid=options.uid, resource_version=options.resource_version)
     grace = 1 if options.grace is not None and options.grace < 0 else options.grace
 
-    if running := metadata.get("deletionGracePeriodSeconds"):
-        if grace is None or grace >= running:
+    if current_grace := metadata.get("deletionGracePeriodSeconds"):
+        if grace is None or grace >= current_grace:
             return obj
-        _shorten(metadata, grace)
-    orphans = kind.orphans and FOREGROUND not in metadata.get("finalizers", ())
-    _set_policy(metadata, options.policy or ("Orphan" if orphans else None))
+        _shorten_grace_period(metadata, grace)
+    orphan = kind.orphans_by_default and FOREGROUND not in metadata.get("finalizers", ())
+    _set_policy(metadata, options.policy or ("Orphan" if orphan else None))
     if "deletionTimestamp" not in metadata:
         if kind is NAMESPACE:
             _terminate_namespace(obj)
-        elif kind is DEFINITION:
+        elif kind is CRD:
             metadata["deletionTimestamp"] = now()
-            metadata["finalizers"] = list(dict.fromkeys([*metadata.get("finalizers", ()), CLEANUP]))
+            if CLEANUP_FINALIZER not in metadata.setdefault("finalizers", []):
+                metadata["finalizers"].append(CLEANUP_FINALIZER)
         elif kind.grace_period:
-            _mark(metadata, kind.grace_period(obj, grace))
+            _mark_terminating(metadata, kind.grace_period(obj, grace))
         elif metadata.get("finalizers"):
-            _mark(metadata, 0)
+            _mark_terminating(metadata, 0)
 
-    held = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
-    held = held or (kind is NAMESPACE and obj["spec"].get("finalizers"))
-    # Watchers see a pod marked before it goes, even when it has no grace period.
+    held = "deletionTimestamp" in metadata and not is_ready_for_removal(kind, obj)
+    # Watchers see a pod's deletionTimestamp before its removal, even with no grace period.
     if obj != old and (held or kind.grace_period):
         registry.save(kind, obj)
     if held:
@@ -88,20 +88,20 @@ def delete(registry: Registry, kind: Kind, key: Key, options: DeleteOptions) -> 
     registry.remove(kind, key)
     if not kind.returns_deleted:
         return status.success(kind.about(key.name) | {"uid": metadata["uid"]})
-    if registry.store.version != version:  # It stays the same in a dry run.
+    if registry.store.version != version:  # A dry run leaves the store's version as it was.
         metadata["resourceVersion"] = str(registry.store.version)
     return obj
 
 
-def _mark(metadata: Json, grace: int) -> None:
+def _mark_terminating(metadata: Json, grace: int) -> None:
     deadline = datetime.now(UTC) + _duration(grace)
     metadata.update(deletionTimestamp=timestamp(deadline), deletionGracePeriodSeconds=grace)
     if "generation" in metadata:
         metadata["generation"] += 1
 
 
-def _shorten(metadata: Json, grace: int) -> None:
-    """The shorter period counts from the first delete, not from this one."""
+def _shorten_grace_period(metadata: Json, grace: int) -> None:
+    """The shorter grace period counts from the first delete request, not from this one."""
     deadline = datetime.fromisoformat(metadata["deletionTimestamp"])
     deadline += _duration(grace) - _duration(metadata["deletionGracePeriodSeconds"])
     if deadline < (present := datetime.now(UTC)):
@@ -115,7 +115,7 @@ def _duration(seconds: int) -> timedelta:
 
 
 def _set_policy(metadata: Json, policy: str | None) -> None:
-    """A policy is kept as a finalizer, which the garbage collector acts on."""
+    """Store the propagation policy as a finalizer, which the garbage collector acts on."""
     if policy is None:
         return
     wanted = _POLICY_FINALIZERS[policy]

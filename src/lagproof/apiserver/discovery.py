@@ -1,4 +1,4 @@
-"""The documents from which a client learns what is served."""
+"""The discovery API, from which a client learns which groups and resources are served."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "updat
 
 
 def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
-    """By path."""
+    """Every discovery document, keyed by its URL path."""
     found: dict[str, Json] = {
         # The release that the contract tests compare this server with.
         "/version": {"major": "1", "minor": "34", "gitVersion": "v1.34.0+lagproof"},
@@ -31,28 +31,27 @@ def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
     return found
 
 
+def _group_version_kind(kind: Kind) -> Json:
+    return {"kind": kind.name, "group": kind.group, "version": kind.version}
+
+
 def _resources(kind: Kind) -> list[Json]:
     main: Json = {
         "name": kind.plural,
         "singularName": kind.name.lower(),
         "namespaced": kind.namespaced,
         "kind": kind.name,
-        "verbs": [verb for verb in _VERBS if verb != "deletecollection" or kind.deletes_many],
+        "verbs": [verb for verb in _VERBS if verb != "deletecollection" or kind.delete_collection],
     }
-    parts: dict[str, Json] = {
+    extras: dict[str, Json] = {
         "status": {},
-        "scale": {"kind": SCALE.name, "group": SCALE.group, "version": SCALE.version},
+        "scale": _group_version_kind(SCALE),
         "binding": {"kind": BINDING.name, "verbs": ["create"]},
-        "eviction": {
-            "kind": EVICTION.name,
-            "group": EVICTION.group,
-            "version": EVICTION.version,
-            "verbs": ["create"],
-        },
+        "eviction": _group_version_kind(EVICTION) | {"verbs": ["create"]},
     }
-    part = main | {"singularName": "", "verbs": ["get", "patch", "update"]}
+    common = main | {"singularName": "", "verbs": ["get", "patch", "update"]}
     aliases = {"shortNames": list(kind.short_names), "categories": list(kind.categories)}
     return [
         main | {key: names for key, names in aliases.items() if names},
-        *(part | {"name": f"{kind.plural}/{name}"} | parts[name] for name in kind.subresources),
+        *(common | {"name": f"{kind.plural}/{name}"} | extras[name] for name in kind.subresources),
     ]

@@ -1,4 +1,4 @@
-"""From an HTTP request to a verb, and from its result to a reply."""
+"""Routes each HTTP request to an API verb, and turns the result into a response."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing, suppress
@@ -10,10 +10,10 @@ from aiohttp import web
 from lagproof.apiserver import discovery, listing, patch, status, subresources, watch
 from lagproof.apiserver.deletion import PERMANENT_NAMESPACES, DeleteOptions, delete
 from lagproof.apiserver.eviction import evict
-from lagproof.apiserver.garbage import Collector
-from lagproof.apiserver.kinds import DEFINITION, EVICTION, KINDS, NAMESPACE, SCALE, Kind
-from lagproof.apiserver.kinds.custom import described_by
-from lagproof.apiserver.registry import Registry, check_address, check_preconditions
+from lagproof.apiserver.garbage_collector import GarbageCollector
+from lagproof.apiserver.kinds import CRD, EVICTION, KINDS, NAMESPACE, SCALE, Kind
+from lagproof.apiserver.kinds.crds import kind_defined_by
+from lagproof.apiserver.registry import Registry, check_name_matches_url, check_preconditions
 from lagproof.apiserver.request import (
     JSON,
     Target,
@@ -40,33 +40,33 @@ def reply(document: Json, code: int = 200) -> web.Response:
 
 
 class Api:
-    """One cluster's state, and the verbs on it."""
+    """One cluster's stored objects, and the API verbs that act on them."""
 
     def __init__(self, history: int, bookmark_interval: float, streaming_lists: bool) -> None:
         self._store = Store(KINDS, history)
-        self._collector = Collector(self._store)
-        self._store.listeners.append(self._follow_definitions)
+        self._collector = GarbageCollector(self._store)
+        self._store.listeners.append(self._on_crd_change)
         self._documents = discovery.documents(KINDS)
         self._streaming_lists = streaming_lists
         self._bookmark_interval = bookmark_interval
         for name in PERMANENT_NAMESPACES:
             Registry(self._store).create(NAMESPACE, "", {"metadata": {"name": name}})
 
-    def forget_history(self) -> None:
+    def compact_history(self) -> None:
         for table in self._store.tables.values():
-            table.forget(self._store.version)
+            table.compact(self._store.version)
 
-    def _follow_definitions(self, kind: Kind, change: Change) -> None:
-        if kind is not DEFINITION:
+    def _on_crd_change(self, kind: Kind, change: Change) -> None:
+        if kind is not CRD:
             return
         if change.new:
-            self._store.serve(described_by(change.new.load()))
+            self._store.serve(kind_defined_by(change.new.load()))
         elif change.old:
-            self._store.withdraw(described_by(change.old.load()))
+            self._store.withdraw(kind_defined_by(change.old.load()))
         self._documents = discovery.documents(self._store.served.values())
 
     async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
-        """Raises ApiError."""
+        """Answer one authenticated request. Raises ApiError."""
         if request.method == "GET" and request.path in ("/healthz", "/livez", "/readyz"):
             return web.Response(text="ok")
         if request.method == "GET" and (found := self._documents.get(request.path.rstrip("/"))):
@@ -78,7 +78,7 @@ class Api:
         if request.method == "GET" and target.subresource not in ("binding", "eviction"):
             return await self._read(request, target)
 
-        # Nothing has awaited since the kind was looked up, so a write and its effects are one step.
+        # There is no await from the kind's lookup to garbage collection, so a write is atomic.
         try:
             return self._write(request, target, body)
         except ShapeError as error:
@@ -92,7 +92,7 @@ class Api:
             if flag(query, "watch"):
                 raise status.not_offered("watch on a name; use fieldSelector=metadata.name=NAME")
             listing.requested_version(self._store, query)
-            return reply(_view(Registry(self._store), target))
+            return reply(_current(Registry(self._store), target))
         if "sendInitialEvents" in query and not (self._streaming_lists and flag(query, "watch")):
             # 422, as from a server with WatchList off: clients then fall back to a list.
             option = Field(query["sendInitialEvents"], "sendInitialEvents")
@@ -116,10 +116,10 @@ class Api:
         kind, key, subresource = target
         if request.query.get("fieldValidation") == "Strict":
             raise status.not_offered("fieldValidation=Strict: it keeps unknown fields")
-        registry = self._registry(request.query.getall("dryRun", []))
-        addressed = bool(key.namespace) == kind.namespaced
+        registry = self._registry(request)
+        scope_matches = bool(key.namespace) == kind.namespaced
         match request.method, bool(key.name), subresource:
-            case "POST", False, "" if addressed:
+            case "POST", False, "" if scope_matches:
                 return reply(registry.create(kind, key.namespace, _document(request, body)), 201)
             case "POST", True, "binding":
                 return reply(subresources.bind(registry, kind, key, _document(request, body)), 201)
@@ -129,14 +129,14 @@ class Api:
                 return _put(registry, target, _document(request, body))
             case "PATCH", True, "" | "status" | "scale":
                 return reply(_patch(registry, target, media_type(request), body))
-            case "DELETE", named, "" if addressed and (named or kind.deletes_many):
+            case "DELETE", named, "" if scope_matches and (named or kind.delete_collection):
                 return reply(self._delete(request, target, body))
         raise status.not_offered(f"{request.method} on {request.path}", 405)
 
     def _delete(self, request: web.BaseRequest, target: Target, body: bytes) -> Json:
         given = _document(request, body) if body else _delete_options(request.query)
         options = DeleteOptions.decode(given)
-        registry = self._registry([*options.dry_run, *request.query.getall("dryRun", [])])
+        registry = self._registry(request, options.dry_run)
         if target.key.name:
             return delete(registry, target.kind, target.key, options)
         entries = self._store.tables[target.kind].select(parse_selection(target, request.query))
@@ -150,12 +150,13 @@ class Api:
         if isinstance(document, dict) and document.get("apiVersion") == "policy/v1beta1":
             del document["apiVersion"]  # Older clients send it, and Kubernetes still takes it.
         eviction = EVICTION.decode(document)
-        check_address(eviction["metadata"], target.key)
+        check_name_matches_url(eviction["metadata"], target.key)
         options = DeleteOptions.decode(eviction.get("deleteOptions", {}))
-        registry = self._registry([*options.dry_run, *request.query.getall("dryRun", [])])
+        registry = self._registry(request, options.dry_run)
         return evict(registry, target.kind, target.key, options)
 
-    def _registry(self, dry_run: Sequence[str]) -> Registry:
+    def _registry(self, request: web.BaseRequest, dry_run_in_body: Sequence[str] = ()) -> Registry:
+        dry_run = [*dry_run_in_body, *request.query.getall("dryRun", [])]
         causes: list[Cause] = []
         for value in dry_run:
             Field(value, "dryRun", causes).one_of("All")
@@ -179,7 +180,7 @@ def _delete_options(query: Mapping[str, str]) -> Json:
     }
 
 
-def _view(registry: Registry, target: Target) -> Json:
+def _current(registry: Registry, target: Target) -> Json:
     obj = registry.get(target.kind, target.key)
     return subresources.scale_of(obj) if target.subresource == "scale" else obj
 
@@ -194,9 +195,9 @@ def _replace(registry: Registry, target: Target, obj: Json) -> Json:
 def _put(registry: Registry, target: Target, document: Any) -> web.Response:
     kind, key, subresource = target
     obj = (SCALE if subresource == "scale" else kind).decode(document)
-    check_address(obj["metadata"], key)
+    check_name_matches_url(obj["metadata"], key)
     uid = obj["metadata"].get("uid")
-    if kind.put_creates and not (subresource or uid or registry.store.find(kind, key)):
+    if kind.create_on_update and not (subresource or uid or registry.store.find(kind, key)):
         obj["metadata"].pop("resourceVersion", None)
         return reply(registry.create(kind, key.namespace, obj), 201)
     check_preconditions(kind, registry.get(kind, key), uid=uid)
@@ -208,10 +209,10 @@ def _patch(registry: Registry, target: Target, patch_type: str, body: bytes) -> 
         raise status.not_offered(f"server-side apply ({patch_type})", 415)
     if patch_type not in _PATCH_TYPES:
         raise status.not_offered(f"{patch_type} patches; send {', '.join(_PATCH_TYPES)}", 415)
-    if patch_type == patch.STRATEGIC_PATCH and target.kind.definition:
+    if patch_type == patch.STRATEGIC_PATCH and target.kind.crd_name:
         raise status.not_offered("strategic merge patches of custom resources", 415)
     kind = SCALE if target.subresource == "scale" else target.kind
-    patched = patch.apply(patch_type, _view(registry, target), decode_json(body), kind.shape)
+    patched = patch.apply(patch_type, _current(registry, target), decode_json(body), kind.shape)
     check_depth(patched)
     try:
         obj = kind.decode(patched)

@@ -1,4 +1,4 @@
-"""List, in pages that all show the same moment."""
+"""The list verb. All pages of one list come from the same snapshot."""
 
 import base64
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ import msgspec
 
 from lagproof.apiserver import status
 from lagproof.apiserver.kinds import Kind
-from lagproof.apiserver.request import number
+from lagproof.apiserver.request import number, resource_version
 from lagproof.apiserver.status import Json
 from lagproof.apiserver.store import Entry, Key, Selection, Store
 from lagproof.apiserver.validation import Field
@@ -34,25 +34,24 @@ def list_page(store: Store, kind: Kind, selection: Selection, query: Mapping[str
 
 def as_list(kind: Kind, entries: list[Entry], metadata: Json) -> Json:
     items = [entry.load() for entry in entries]
-    for item in () if kind.definition else items:
-        # Kubernetes leaves these out of a list's items, and clients have to cope with that.
-        del item["kind"], item["apiVersion"]
+    if not kind.crd_name:
+        for item in items:
+            # Kubernetes omits these from the items of a built-in kind, and clients must cope.
+            del item["kind"], item["apiVersion"]
     header = {"kind": f"{kind.name}List", "apiVersion": kind.api_version}
     return header | {"metadata": metadata, "items": items}
 
 
 def requested_version(store: Store, query: Mapping[str, str]) -> int:
-    """The version that a read must have reached, or zero for any."""
-    version = number(query, "resourceVersion") or 0
-    if version < 0:
-        raise status.bad_request("resourceVersion: must not be negative")
+    """The resourceVersion that the request asks for, or zero if any will do."""
+    version = resource_version(query)
     if version > store.version:
         raise status.too_new(version, store.version)
     return version
 
 
 def _position(store: Store, query: Mapping[str, str], limit: int) -> tuple[int, Key | None]:
-    """The version to list at, and the last key of the page before."""
+    """The resourceVersion to list at, and the last key of the previous page."""
     options = Field(dict(query))
     match, token = options["resourceVersionMatch"], query.get("continue")
     if match.value:

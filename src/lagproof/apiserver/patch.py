@@ -20,7 +20,7 @@ _REMOVE = "$deleteFromPrimitiveList/"
 
 
 def apply(media_type: str, target: Json, patch: Any, shape: Shape) -> Any:
-    """The patched document. `target` is used up."""
+    """Return the patched document. `target` may be changed in place."""
     if media_type == JSON_PATCH:
         return _json_patch(target, patch)
     if not isinstance(patch, dict):
@@ -38,12 +38,12 @@ def _json_patch(target: Any, operations: Any) -> Any:
     for index, operation in enumerate(operations):
         try:
             target = jsonpatch.apply_patch(target, [operation], in_place=True)
-            # Each copy can double the document.
-            outgrown = operation["op"] == "copy" and _size(target) > MAX_BODY_BYTES
+            # Each `copy` operation can double the document's size.
+            oversized = operation["op"] == "copy" and _size(target) > MAX_BODY_BYTES
         except Exception:  # The library raises built-in errors too, and quotes the document.
             step = f"{operation.get('op')} at {operation.get('path')}"
             raise ApiError(422, "Invalid", f"JSON patch step {index} ({step}) failed") from None
-        if outgrown:
+        if oversized:
             raise too_large(f"a patched object may hold {MAX_BODY_BYTES} bytes")
     return target
 
@@ -81,7 +81,7 @@ def _merge_object(target: Any, patch: Json, shape: Shape, path: str) -> Json:
     merged = target if isinstance(target, dict) and directive is None else {}
     if "$retainKeys" in patch:
         kept = _directive_list(patch, "$retainKeys", path)
-        if any(v is not None and k[:1] != "$" and k not in kept for k, v in patch.items()):
+        if any(v is not None and not k.startswith("$") and k not in kept for k, v in patch.items()):
             raise _malformed(path, "$retainKeys must name every field that the patch sets")
         merged = {name: value for name, value in merged.items() if name in kept}
     before = dict(merged)
@@ -109,12 +109,12 @@ def _merge_object(target: Any, patch: Json, shape: Shape, path: str) -> Json:
             merged[name] = [item for item in items if item not in unwanted]
         elif key.startswith(_ORDER) and isinstance(field, ListOf):
             order = _directive_list(patch, key, path)
-            merged[name] = _arrange(items, order, _items(before, name), field, f"{path}.{name}")
+            merged[name] = _reorder(items, order, _items(before, name), field, f"{path}.{name}")
     return merged
 
 
 def _items(obj: Json, name: str) -> list[Any]:
-    # An earlier item of the same patch may have left anything here.
+    # An earlier part of the same patch may have put a value of any type here.
     items = obj.get(name)
     return items if isinstance(items, list) else []
 
@@ -138,7 +138,7 @@ def _identity(item: Any, shape: ListOf, path: str) -> Hashable:
 def _merge_list(target: list[Any], patch: list[Any], shape: ListOf, path: str) -> list[Any]:
     if shape.merge_as_set:
         union = {_identity(item, shape, path): item for item in target + patch}
-        return _arrange(list(union.values()), patch, target, shape, path)
+        return _reorder(list(union.values()), patch, target, shape, path)
     if not shape.merge_key:
         return patch
 
@@ -162,15 +162,15 @@ def _merge_list(target: list[Any], patch: list[Any], shape: ListOf, path: str) -
             merged.append(_merge_object({}, item, shape.item, f"{path}[{len(merged)}]"))
         else:
             merged[at] = _merge_object(merged[at], item, shape.item, f"{path}[{at}]")
-    return _arrange(merged, changes, before, shape, path)
+    return _reorder(merged, changes, before, shape, path)
 
 
-def _arrange(
+def _reorder(
     items: list[Any], order: list[Any], before: list[Any], shape: ListOf, path: str
 ) -> list[Any]:
     """Put the items that `order` names in that order, and keep the others near their old place.
 
-    As in Kubernetes, a new item goes ahead of the unnamed ones. The order of `env` depends on it.
+    As in Kubernetes, a new item goes ahead of those that `order` omits. This matters for `env`.
     """
 
     def key(item: Any) -> Hashable:

@@ -34,7 +34,7 @@ def canonical(text: str) -> str:
     if not value:
         return "0"
     if abs(value) >= 10**21:
-        raise ValueError("too large to write down")
+        raise ValueError("too large for any suffix")
     value = Fraction(math.ceil(value * 10**9), 10**9)
     units = _DECIMAL
     if suffix in _BINARY and value.denominator == 1 and abs(value) >= 1024:

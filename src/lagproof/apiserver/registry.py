@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lagproof.apiserver import status
-from lagproof.apiserver.kinds import DEFINITION, NAMESPACE, Kind, meta
+from lagproof.apiserver.kinds import CRD, NAMESPACE, Kind, meta
 from lagproof.apiserver.shape import now
 from lagproof.apiserver.status import ApiError, Cause, Json
 from lagproof.apiserver.store import Key, Store
@@ -18,14 +18,14 @@ _SUFFIX_LENGTH = 5
 
 
 class Registry:
-    """Writes to a store. With `dry_run` it gives the same answers and changes nothing."""
+    """Writes to a store. With `dry_run` it returns the same results and stores nothing."""
 
     def __init__(self, store: Store, *, dry_run: bool = False) -> None:
         self.store = store
         self._dry_run = dry_run
 
     def get(self, kind: Kind, key: Key) -> Json:
-        """A copy that the caller may change."""
+        """A copy of the stored object, which the caller may change. Raises 404."""
         entry = self.store.find(kind, key)
         if entry is None:
             raise status.not_found(kind.about(key.name))
@@ -34,25 +34,25 @@ class Registry:
     def create(self, kind: Kind, namespace: str, body: Any) -> Json:
         obj = kind.decode(body)
         metadata = obj["metadata"]
-        _place(metadata, namespace)
+        _set_namespace(metadata, namespace)
         if kind.namespaced:
             self._check_namespace(kind, metadata)
-        if kind.definition:
-            self._check_definition(kind)
+        if kind.crd_name:
+            self._check_crd(kind)
             if "status" in kind.subresources:
                 obj.pop("status", None)
         if "name" not in metadata and "generateName" in metadata:
-            metadata["name"] = self._free_name(kind, namespace, metadata["generateName"])
+            metadata["name"] = self._generate_name(kind, namespace, metadata["generateName"])
         for name in ("deletionTimestamp", "deletionGracePeriodSeconds"):
             metadata.pop(name, None)
         metadata.update(uid=str(uuid.uuid4()), creationTimestamp=now())
-        if kind.generation_covers:
+        if kind.generation_fields:
             metadata["generation"] = 1
         kind.default(obj)
         if kind.initial_status:
             obj["status"] = kind.initial_status(obj)
         self._admit(kind, obj, None)
-        if kind is DEFINITION:
+        if kind is CRD:
             self._check_not_built_in(metadata["name"])
 
         if "resourceVersion" in metadata:
@@ -65,9 +65,9 @@ class Registry:
         return obj
 
     def update(self, kind: Kind, key: Key, obj: Json, *, status_only: bool = False) -> Json:
-        """Replace an object with the decoded `obj`: its status, or all but its status."""
+        """Replace an object with the decoded `obj`: only its status, or all but its status."""
         metadata = obj["metadata"]
-        check_address(metadata, key)
+        check_name_matches_url(metadata, key)
         old = self.get(kind, key)
         before = old["metadata"]
         if kind.update_needs_version and "resourceVersion" not in metadata:
@@ -76,39 +76,40 @@ class Registry:
             raise status.invalid(kind.about(key.name), version.causes)
         check_preconditions(kind, old, resource_version=metadata.get("resourceVersion"))
         metadata.setdefault("uid", before["uid"])
-        _carry(before, metadata, "resourceVersion", "creationTimestamp", "generation")
+        _copy_fields(before, metadata, "resourceVersion", "creationTimestamp", "generation")
         if "deletionTimestamp" in before:
             metadata["deletionTimestamp"] = before["deletionTimestamp"]
         if "deletionGracePeriodSeconds" not in metadata:
-            _carry(before, metadata, "deletionGracePeriodSeconds")
+            _copy_fields(before, metadata, "deletionGracePeriodSeconds")
 
         kind.default(obj)
-        if status_only and kind.definition:
-            _carry(old, obj, *(old.keys() | obj.keys()) - {"status"})
+        if status_only and kind.crd_name:
+            _copy_fields(old, obj, *(old.keys() | obj.keys()) - {"status"})
         elif status_only:
-            _carry(old, obj, "spec")
-            _carry(before, metadata, *kind.status_keeps)
+            _copy_fields(old, obj, "spec")
+            _copy_fields(before, metadata, *kind.status_cannot_change)
         elif "status" in kind.subresources:
-            _carry(old, obj, "status")
+            _copy_fields(old, obj, "status")
         self._admit(kind, obj, old)
-        covered = kind.generation_covers
+        covered = kind.generation_fields
         if covered and not status_only and covered(obj) != covered(old):
             metadata["generation"] += 1
 
-        if is_released(kind, obj):
-            # The update itself is never stored, so the reply has the old version.
+        if is_ready_for_removal(kind, obj):
+            # The last finalizer is gone. As in Kubernetes, the update itself is not stored,
+            # so the reply has the old resourceVersion.
             self.remove(kind, key)
         elif obj != old:
             self.save(kind, obj)
         return obj
 
     def save(self, kind: Kind, obj: Json) -> None:
-        """Store without checks."""
+        """Store an object without validating it."""
         if not self._dry_run:
             self.store.put(kind, obj)
 
     def remove(self, kind: Kind, key: Key) -> None:
-        """Remove without checks."""
+        """Remove an object at once, whatever its finalizers."""
         if not self._dry_run:
             self.store.remove(kind, key)
 
@@ -135,17 +136,17 @@ class Registry:
             cause = Cause("metadata.namespace", "NamespaceTerminating", why)
             raise status.forbidden(kind.about(metadata.get("name", "")), why, [cause])
 
-    def _check_definition(self, kind: Kind) -> None:
-        definition = self.store.find(DEFINITION, Key("", kind.definition))
-        if definition is None or "deletionTimestamp" in definition.metadata:
-            raise status.forbidden(kind.about(""), "its definition is being deleted")
+    def _check_crd(self, kind: Kind) -> None:
+        crd = self.store.find(CRD, Key("", kind.crd_name))
+        if crd is None or "deletionTimestamp" in crd.metadata:
+            raise status.forbidden(kind.about(""), "its CRD is being deleted")
 
     def _check_not_built_in(self, name: str) -> None:
         for kind in self.store.tables:
-            if not kind.definition and name == f"{kind.plural}.{kind.group}":
-                raise status.not_offered(f"a definition of {name}, which is built in")
+            if not kind.crd_name and name == f"{kind.plural}.{kind.group}":
+                raise status.not_offered(f"a CRD for {name}, which is built in")
 
-    def _free_name(self, kind: Kind, namespace: str, prefix: str) -> str:
+    def _generate_name(self, kind: Kind, namespace: str, prefix: str) -> str:
         while True:
             suffix = "".join(random.choices(_SUFFIX_ALPHABET, k=_SUFFIX_LENGTH))
             name = prefix[: 63 - _SUFFIX_LENGTH] + suffix
@@ -153,11 +154,11 @@ class Registry:
                 return name
 
 
-def check_address(metadata: Json, key: Key) -> None:
-    """Make sure that a body is about the object in the URL."""
+def check_name_matches_url(metadata: Json, key: Key) -> None:
+    """Check that the name and namespace in a body match those in the URL."""
     if metadata.get("name") != key.name:
         raise status.bad_request(f"metadata.name: must be {key.name!r}, as in the URL")
-    _place(metadata, key.namespace)
+    _set_namespace(metadata, key.namespace)
 
 
 def check_preconditions(
@@ -173,14 +174,14 @@ def check_preconditions(
     raise status.conflict(kind.about(metadata["name"]), why)
 
 
-def _place(metadata: Json, namespace: str) -> None:
+def _set_namespace(metadata: Json, namespace: str) -> None:
     if not namespace:
         metadata.pop("namespace", None)
     elif metadata.setdefault("namespace", namespace) != namespace:
         raise status.bad_request(f"metadata.namespace: must be {namespace!r}, as in the URL")
 
 
-def _carry(source: Json, target: Json, *names: str) -> None:
+def _copy_fields(source: Json, target: Json, *names: str) -> None:
     for name in names:
         if name in source:
             target[name] = source[name]
@@ -188,8 +189,8 @@ def _carry(source: Json, target: Json, *names: str) -> None:
             target.pop(name, None)
 
 
-def is_released(kind: Kind, obj: Json) -> bool:
-    """Whether the object was deleted, and nothing holds it any more."""
+def is_ready_for_removal(kind: Kind, obj: Json) -> bool:
+    """Whether the object is terminating, with no finalizer or grace period left."""
     metadata = obj["metadata"]
     return (
         "deletionTimestamp" in metadata

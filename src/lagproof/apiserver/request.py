@@ -26,7 +26,7 @@ _PATH = re.compile(
 
 class Target(NamedTuple):
     kind: Kind
-    key: Key  # Its name is empty for a collection.
+    key: Key  # The name is empty if the URL points at a collection.
     subresource: str
 
 
@@ -72,6 +72,13 @@ def number(query: Mapping[str, str], name: str) -> int | None:
     return int(text)
 
 
+def resource_version(query: Mapping[str, str]) -> int:
+    version = number(query, "resourceVersion") or 0
+    if version < 0:
+        raise status.bad_request("resourceVersion: must not be negative")
+    return version
+
+
 def parse_selection(target: Target, query: Mapping[str, str]) -> Selection:
     return Selection(
         target.key.namespace,
@@ -99,7 +106,7 @@ def media_type(request: web.BaseRequest) -> str:
 def decode_json(body: bytes) -> Any:
     try:
         document = msgspec.json.decode(body)
-    except msgspec.DecodeError as error:  # It gives a position and quotes nothing.
+    except msgspec.DecodeError as error:  # Its message quotes nothing from the body.
         raise status.bad_request(f"the body is not JSON: {error}") from None
     except (UnicodeDecodeError, RecursionError):
         raise status.bad_request("the body is not UTF-8, or is nested too deeply") from None

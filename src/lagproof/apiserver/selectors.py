@@ -108,7 +108,7 @@ def _expressions(selector: Json) -> list[Requirement]:
 
 
 def selects(selector: Json, labels: Mapping[str, str]) -> bool:
-    """Whether a valid LabelSelector object matches."""
+    """Whether a LabelSelector object, which must be valid, matches these labels."""
     wanted = selector.get("matchLabels", {})
     return wanted.items() <= labels.items() and all_met(_expressions(selector), labels)
 

@@ -1,4 +1,4 @@
-"""The listening socket, its lifetime, and the token that guards it."""
+"""The HTTP server: starting, stopping and token authentication."""
 
 import asyncio
 import base64
@@ -36,7 +36,7 @@ class ApiServer:
     ) -> None:
         if history < 1 or bookmark_interval <= 0:
             raise ValueError("history and bookmark_interval must be positive")
-        # Every local user can reach the port, and a created pod runs a command.
+        # A token is needed because any local user can reach the port, and a pod runs a command.
         self.token = secrets.token_hex(32)
         self._api = Api(history, bookmark_interval, streaming_lists)
         self._running: tuple[asyncio.Server, web.Server] | None = None
@@ -51,7 +51,7 @@ class ApiServer:
     async def __aenter__(self) -> Self:
         if self._running:
             raise RuntimeError("the server is already running")
-        # Cancellation frees a quiet watch as soon as its client hangs up.
+        # With handler_cancellation, an idle watch ends as soon as its client disconnects.
         http = web.Server(self._handle, access_log=None, handler_cancellation=True)
         loop = asyncio.get_running_loop()
         listener = await loop.create_server(http, "127.0.0.1", 0, backlog=1024)
@@ -66,7 +66,7 @@ class ApiServer:
         # A socket that was just accepted takes two turns of the loop to become a connection.
         await asyncio.sleep(0)
         await asyncio.sleep(0)
-        # A polite close would wait for watches to end, and for their clients to read.
+        # A graceful close would wait for watches to end, and for their clients to read.
         _disconnect(http)
         await http.shutdown(timeout=1)
         await listener.wait_closed()
@@ -76,7 +76,7 @@ class ApiServer:
         if not self._running:
             raise RuntimeError("the server is not running")
         _disconnect(self._running[1])
-        self._api.forget_history()
+        self._api.compact_history()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:

@@ -1,4 +1,4 @@
-"""The types of an object's fields, and the normal form that Go's JSON gives their values.
+"""The types of an object's fields, and how Go's JSON encoding normalises their values.
 
 Kubernetes drops nulls and most zero values, and clients have to cope with that, so this server
 drops them too. After `conform`, other code may rely on the type of every declared field.
@@ -40,11 +40,11 @@ class ShapeError(Exception):
 class Shape:
     """Any value, kept as it is: the shape of an unknown field."""
 
-    keep_zero: bool = False
-    fill: bool = False
+    keep_zero: bool = False  # Keep a zero value instead of dropping the field.
+    fill: bool = False  # Write the zero value if the field is absent.
 
     def conform(self, value: Any, path: str) -> Any:
-        """The value in normal form, in new containers if declared. Raises ShapeError."""
+        """Check and normalise a value. Declared lists and objects are copied. Raises ShapeError."""
         return value
 
     def zero(self) -> Any:
@@ -104,7 +104,7 @@ class Struct(Shape):
         return self.conform({}, "")
 
     def is_zero(self, value: Any) -> bool:
-        return False  # `emptyDir: {}` says something.
+        return False  # An empty struct, such as `emptyDir: {}`, has a meaning.
 
     def child(self, name: str) -> Shape:
         return self.fields.get(name, UNKNOWN)
@@ -113,8 +113,8 @@ class Struct(Shape):
 @dataclass(frozen=True)
 class ListOf(Shape):
     item: Shape
-    merge_key: str | None = None  # A strategic merge pairs items by this field,
-    merge_as_set: bool = False  # or by their value. Otherwise it replaces the list.
+    merge_key: str | None = None  # A strategic merge patch matches items by this field.
+    merge_as_set: bool = False  # It matches them by value. With neither, it replaces the list.
 
     def conform(self, value: Any, path: str) -> list[Any]:
         if not isinstance(value, list):
@@ -144,7 +144,7 @@ def struct(**fields: Shape) -> Struct:
 
 
 def optional(shape: S) -> S:
-    """A pointer in Go: zero differs from absent."""
+    """A field that is a pointer in Go, so that its zero value differs from its absence."""
     return replace(shape, keep_zero=True)
 
 

@@ -25,8 +25,8 @@ class ApiError(Exception):
 
     def to_status(self) -> Json:
         status = _status("Failure", self.details)
-        told = {"message": str(self), "reason": self.reason, "code": self.code}
-        return status | {name: value for name, value in told.items() if value}
+        fields = {"message": str(self), "reason": self.reason, "code": self.code}
+        return status | {name: value for name, value in fields.items() if value}
 
 
 def _status(outcome: str, details: Json | None) -> Json:
@@ -53,7 +53,7 @@ def bad_request(message: str) -> ApiError:
 
 
 def not_offered(thing: str, code: int = 400) -> ApiError:
-    """Something that Kubernetes may well have, and this server does not."""
+    """The error for a feature that this server lacks, though Kubernetes may have it."""
     reason = {
         400: "BadRequest",
         404: "NotFound",

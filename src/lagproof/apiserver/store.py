@@ -1,7 +1,7 @@
 """Versioned storage: the current objects of each kind, and a bounded log of their changes.
 
 Nothing here awaits, so every write is atomic. Watches and paged lists hold only a position in
-the log, so a slow client costs no memory: it falls off the end and is told so.
+the log, so a slow client costs no memory. Once its position has been compacted, it gets 410.
 """
 
 import asyncio
@@ -70,10 +70,10 @@ class Table:
 
     def __init__(self, history: int) -> None:
         self.entries: dict[Key, Entry] = {}
-        self.epoch = 0  # A watch ends when this changes.
+        self.epoch = 0  # Open watches end when this number changes.
         self._history = history
         self._log: deque[Change] = deque()
-        self._forgotten = 0  # The log holds every change after this version.
+        self._compacted = 0  # The log holds every change after this version.
         self._watchers: set[asyncio.Event] = set()
 
     def apply(self, change: Change) -> None:
@@ -83,13 +83,13 @@ class Table:
             del self.entries[change.key]
         self._log.append(change)
         if len(self._log) > self._history:
-            self._forgotten = self._log.popleft().version
+            self._compacted = self._log.popleft().version
         self._wake()
 
-    def forget(self, version: int) -> None:
-        """Drop the log, which ends at `version`."""
+    def compact(self, version: int) -> None:
+        """Drop the whole change log. `version` is the store's current resourceVersion."""
         self._log.clear()
-        self._forgotten = version
+        self._compacted = version
 
     def end_watches(self) -> None:
         self.epoch += 1
@@ -100,9 +100,9 @@ class Table:
             watcher.set()
 
     def changes_after(self, version: int) -> list[Change]:
-        """Oldest first. Raises 410 if some are forgotten."""
-        if version < self._forgotten:
-            raise status.expired(version, self._forgotten)
+        """The changes after `version`, oldest first. Raises 410 if some have been compacted."""
+        if version < self._compacted:
+            raise status.expired(version, self._compacted)
         return list(takewhile(lambda change: change.version > version, reversed(self._log)))[::-1]
 
     def select(self, selection: Selection, version: int | None = None) -> list[Entry]:
@@ -116,7 +116,7 @@ class Table:
 
     @contextmanager
     def watched(self) -> Iterator[asyncio.Event]:
-        """An event that every change sets."""
+        """Yield an asyncio.Event that is set on every change to the table."""
         changed = asyncio.Event()
         self._watchers.add(changed)
         try:
@@ -126,13 +126,14 @@ class Table:
 
 
 class Store:
-    """All tables. They share one version counter, as they share one etcd."""
+    """All tables. They share one resourceVersion counter, as all kinds do in etcd."""
 
     def __init__(self, kinds: Collection[Kind], history: int) -> None:
         self.version = 0
         self.tables: dict[Kind, Table] = {}
         self.served: dict[tuple[str, str], Kind] = {}  # By API version and plural.
-        # By API version and name. A withdrawn kind stays, so that its objects are known to be gone.
+        # By API version and kind. The kind of a deleted CRD stays here, so that the garbage
+        # collector can tell that owners of that kind are gone.
         self.known: dict[tuple[str, str], Kind] = {}
         self.listeners: list[Callable[[Kind, Change], None]] = []
         self._history = history
@@ -140,7 +141,7 @@ class Store:
             self.serve(kind)
 
     def serve(self, kind: Kind) -> None:
-        """Add a kind, or replace its description and keep its objects."""
+        """Start serving a kind. If it is served already, update it and keep its objects."""
         self.tables[kind] = self.tables.pop(kind) if kind in self.tables else Table(self._history)
         self.served[kind.api_version, kind.plural] = self.known[kind.api_version, kind.name] = kind
 

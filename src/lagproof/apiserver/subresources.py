@@ -1,10 +1,10 @@
-"""The parts of an object that have a URL of their own."""
+"""The `scale` and `binding` subresources."""
 
 from typing import Any
 
 from lagproof.apiserver import selectors, status
 from lagproof.apiserver.kinds import BINDING, SCALE, Kind, meta
-from lagproof.apiserver.registry import Registry, check_address, check_preconditions
+from lagproof.apiserver.registry import Registry, check_name_matches_url, check_preconditions
 from lagproof.apiserver.shape import now
 from lagproof.apiserver.status import Json
 from lagproof.apiserver.store import Key
@@ -29,7 +29,7 @@ def scale_of(obj: Json) -> Json:
 
 def rescale(registry: Registry, kind: Kind, key: Key, scale: Json) -> Json:
     metadata = scale["metadata"]
-    check_address(metadata, key)
+    check_name_matches_url(metadata, key)
     obj = registry.get(kind, key)
     replicas = Field(scale)["spec"]["replicas"]
     replicas.at_least(0)
@@ -46,7 +46,7 @@ def bind(registry: Registry, kind: Kind, key: Key, body: Any) -> Json:
     """Assign a pod to a node. This is the only way to set `spec.nodeName` after creation."""
     binding = BINDING.decode(body)
     metadata = binding["metadata"]
-    check_address(metadata, key)
+    check_name_matches_url(metadata, key)
     root = Field(binding)
     target = root["target"]
     target["kind"].one_of("Node")

@@ -1,4 +1,4 @@
-"""A cursor for walking an object and noting what is wrong with it, and the syntax of names."""
+"""`Field`, which walks an object and collects validation errors, and the syntax of names."""
 
 import json
 import re
@@ -65,46 +65,46 @@ class Field:
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def holding(self, value: Any) -> "Field":
-        """The same path with another value, to report on a key or a part."""
+    def with_value(self, value: Any) -> "Field":
+        """A field with the same path and another value, to validate a key or part of a value."""
         return Field(value, self.path, self.causes)
 
     def entry(self, key: str) -> "Field":
-        """A map's key. It holds the key and not the value, which may be secret."""
+        """The field for one entry of a map. Its value is the key, since the data may be secret."""
         return Field(key, f"{self.path}[{key}]", self.causes)
 
-    def _note(self, reason: str, title: str, why: str = "", *, show: bool = False) -> None:
+    def _report(self, reason: str, title: str, why: str = "", *, show: bool = False) -> None:
         shown = json.dumps(self.value) if show and isinstance(self.value, str | int) else ""
         message = ": ".join(part for part in (title, shown[:300], why) if part)
         self.causes.append(Cause(self.path, f"FieldValue{reason}", message))
 
     def invalid(self, why: str) -> None:
-        self._note("Invalid", "Invalid value", why, show=True)
+        self._report("Invalid", "Invalid value", why, show=True)
 
     def missing(self, why: str = "") -> None:
-        self._note("Required", "Required value", why)
+        self._report("Required", "Required value", why)
 
     def forbidden(self, why: str) -> None:
-        self._note("Forbidden", "Forbidden", why)
+        self._report("Forbidden", "Forbidden", why)
 
     def not_found(self, why: str) -> None:
-        self._note("NotFound", "Not found", why, show=True)
+        self._report("NotFound", "Not found", why, show=True)
 
     def too_long(self, limit: int) -> None:
-        self._note("TooLong", "Too long", f"may hold at most {limit} bytes")
+        self._report("TooLong", "Too long", f"may hold at most {limit} bytes")
 
     def too_many(self, limit: int) -> None:
-        self._note("TooMany", "Too many", f"may hold at most {limit} items")
+        self._report("TooMany", "Too many", f"may hold at most {limit} items")
 
     def required(self) -> bool:
-        """Note the field if it is absent or empty, and say whether it is there."""
+        """Report an error if the field is absent or empty. Returns whether it has a value."""
         if not self.value:
             self.missing()
         return bool(self.value)
 
     def unique(self, seen: set[Any]) -> None:
         if self and self.value in seen:
-            self._note("Duplicate", "Duplicate value", show=True)
+            self._report("Duplicate", "Duplicate value", show=True)
         seen.add(self.value)
 
     def one_of(self, *choices: str) -> None:
@@ -112,10 +112,10 @@ class Field:
             self.unsupported(choices)
 
     def unsupported(self, choices: Iterable[str]) -> None:
-        self._note("NotSupported", "Unsupported value", f"use {', '.join(choices)}", show=True)
+        self._report("NotSupported", "Unsupported value", f"use {', '.join(choices)}", show=True)
 
     def wrong_type(self, why: str) -> None:
-        self._note("TypeInvalid", "Invalid value", why)
+        self._report("TypeInvalid", "Invalid value", why)
 
     def matches(self, syntax: Syntax) -> None:
         if self and not syntax.allows(self.value):
@@ -125,8 +125,8 @@ class Field:
         if self and self.value < lowest:
             self.invalid(f"must be at least {lowest}")
 
-    def amount(self) -> int | None:
-        """The number in a count or a percentage."""
+    def int_or_percent(self) -> int | None:
+        """Validate an integer or a percentage, and return its number."""
         if not isinstance(self.value, str):
             self.at_least(0)
             return int(self.value) if self else None
@@ -135,15 +135,15 @@ class Field:
         self.invalid("must be an integer, or a percentage such as 25%")
         return None
 
-    def share(self) -> int | None:
-        """An `amount` that is a part of a whole."""
-        number = self.amount()
+    def int_or_percent_up_to_100(self) -> int | None:
+        """Like `int_or_percent`, but a percentage must not exceed 100."""
+        number = self.int_or_percent()
         if isinstance(self.value, str) and (number or 0) > 100:
             self.invalid("must not be greater than 100%")
         return number
 
     def port(self) -> None:
-        """A port's number or, where the shape allows a string, its name."""
+        """Validate a port number or, where the shape allows a string, a port name."""
         if isinstance(self.value, str):
             self.matches(PORT_NAME)
         elif self and not 1 <= self.value <= 65535:
@@ -157,5 +157,5 @@ class Field:
             self.invalid("field is immutable")
 
     def given(self, names: Collection[str]) -> list["Field"]:
-        """Those of the named children that are present."""
+        """The child fields with these names that are present."""
         return [child for name in names if (child := self[name])]

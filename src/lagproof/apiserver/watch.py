@@ -1,4 +1,4 @@
-"""Watch: follow a table's log, and turn its changes into one client's events."""
+"""The watch verb: follows a table's change log, and turns it into one client's events."""
 
 import asyncio
 import math
@@ -11,28 +11,27 @@ import msgspec
 from lagproof.apiserver import status
 from lagproof.apiserver.kinds import Kind
 from lagproof.apiserver.listing import LIST_OPTIONS
-from lagproof.apiserver.request import flag, number
+from lagproof.apiserver.request import flag, number, resource_version
 from lagproof.apiserver.status import ApiError
 from lagproof.apiserver.store import Change, Selection, Store
 from lagproof.apiserver.validation import Field
 
-# Kubernetes sends a last bookmark this long before a watch times out, for the next to start at.
+# Kubernetes sends a last bookmark this many seconds before a watch times out, so that the client's
+# next watch can start from a recent resourceVersion.
 _LAST_BOOKMARK_LEAD = 2.0
 
 
 @dataclass(frozen=True)
 class WatchOptions:
-    version: int  # Zero for the present.
+    version: int  # Zero starts at the current resourceVersion.
     timeout: float
     bookmarks: bool
-    initial_events: bool  # Start with the objects that exist,
-    streaming_list: bool  # and say where they end.
+    initial_events: bool  # Start with an ADDED event for each existing object.
+    streaming_list: bool  # Mark the end of the initial events with a bookmark.
 
     @classmethod
     def parse(cls, query: Mapping[str, str]) -> "WatchOptions":
-        version = number(query, "resourceVersion") or 0
-        if version < 0:
-            raise status.bad_request("resourceVersion: must not be negative")
+        version = resource_version(query)
         match = Field(dict(query))["resourceVersionMatch"]
         explicit, streaming = "sendInitialEvents" in query, flag(query, "sendInitialEvents")
         if match.value and not explicit:
@@ -50,7 +49,7 @@ class WatchOptions:
 async def follow(
     store: Store, kind: Kind, selection: Selection, options: WatchOptions, bookmark_interval: float
 ) -> AsyncGenerator[bytes, None]:
-    """The lines of a watch. The store may move on at every `yield`."""
+    """The JSON lines of a watch response. The store may change during every `yield`."""
     clock = asyncio.get_running_loop().time
     table = store.tables[kind]
     ends_at = clock() + options.timeout
@@ -101,7 +100,7 @@ def _event(change: Change, selection: Selection) -> bytes | None:
         return _line("MODIFIED" if old else "ADDED", change.new.encoded)
     if old is None:
         return None
-    # Removed or no longer selected: the last body that the client saw, at the new version.
+    # Deleted, or no longer selected: send the last state that the client saw, at the new version.
     obj = old.load()
     obj["metadata"]["resourceVersion"] = str(change.version)
     return _line("DELETED", msgspec.json.encode(obj))

@@ -1,4 +1,4 @@
-"""Test an operator against an API server, behind faults that the test opens and closes.
+"""Test an operator against an API server, through a proxy that injects faults on demand.
 
 With pytest, ask for the fixture `cluster`. Elsewhere, use `start_cluster`.
 """
@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from lagproof.testing.faults import Fault
     from lagproof.testing.servers import start_cluster
 else:
-    # Every pytest run in an environment with lagproof imports this package.
+    # Import lazily: every pytest run in an environment with lagproof imports this package.
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        homes = {
+        modules = {
             "Cluster": "lagproof.testing.cluster",
             "Fault": "lagproof.testing.faults",
             "start_cluster": "lagproof.testing.servers",
         }
-        if name not in homes:
+        if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(homes[name]), name)
+        return getattr(import_module(modules[name]), name)

@@ -1,4 +1,4 @@
-"""What a test sees of an API server."""
+"""The `cluster` fixture's object: an API server, and the fault proxy in front of it."""
 
 import asyncio
 import secrets
@@ -13,19 +13,19 @@ from lagproof.kube import Client, Labels, Object, Patch, PatchType, Propagation
 from lagproof.kube.paths import path_of
 from lagproof.runtime import Manager
 from lagproof.runtime.running import Running
-from lagproof.testing import definitions
+from lagproof.testing import crds
 from lagproof.testing.faults import FaultProxy, Request
 from lagproof.testing.faults.confinement import Confinement
 from lagproof.testing.faults.requests import Route
-from lagproof.testing.faults.rules import PATIENCE
-from lagproof.testing.idleness import Idleness
+from lagproof.testing.faults.rules import DEFAULT_TIMEOUT
+from lagproof.testing.idle import IdleWaiter
 
 T = TypeVar("T", bound=Object)
 _List = list  # Within the class, `list` is a method.
 
 
 class Cluster(FaultProxy):
-    """The test's own calls go straight to the server, in `namespace`. Managers meet the faults.
+    """The test's own calls go straight to the server, in `namespace`. Faults affect only managers.
 
     Get one from the fixture `cluster` or from `start_cluster`; the constructor is not public.
     """
@@ -33,7 +33,7 @@ class Cluster(FaultProxy):
     def __init__(self, client: Client, namespace: str, *, shared: bool = False) -> None:
         super().__init__(client)
         self.client = client
-        self.namespace = self._home = namespace
+        self.namespace = self._namespace = namespace
         self._shared = shared
         self._managers: dict[str, Running] = {}
         self._own_writes: list[Request] = []
@@ -44,15 +44,15 @@ class Cluster(FaultProxy):
             self._relay.confinement = Confinement(self.client._transport, self.namespace)
         return self
 
-    async def install(self, *sources: definitions.Source) -> None:
+    async def install(self, *sources: crds.Source) -> None:
         """Install the CustomResourceDefinitions in these files or manifests, ready for use."""
         for source in sources:
-            for manifest in definitions.read(source):
-                await definitions.install(self.client, manifest)
+            for manifest in crds.read(source):
+                await crds.install(self.client, manifest)
 
     @asynccontextmanager
     async def running(self, manager: Manager) -> AsyncIterator[Running]:
-        """Run the manager behind the faults. Each block is a new process, with empty caches."""
+        """Run the manager through the fault proxy. Each block starts it with empty caches."""
         label = secrets.token_hex(4)
         async with self._connect(label) as client, manager.running(client) as running:
             self._managers[label] = running
@@ -61,25 +61,24 @@ class Cluster(FaultProxy):
             finally:
                 del self._managers[label]
 
-    async def idle(self, timeout: float = PATIENCE) -> None:
+    async def idle(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         """Wait until the managers have seen and acted on all that the open faults let through.
 
-        A failed run is retried at once, until it fails with nothing changed. `requeue_after`
+        A failed reconcile is retried at once, until it fails with nothing changed. `requeue_after`
         and a real cluster's own controllers are not waited for: use `until`.
         """
         namespace = self.namespace if self._shared else None
-        await Idleness(self.client, namespace, self._relay, self._rules, self._managers).wait(
-            timeout
-        )
+        waiter = IdleWaiter(self.client, namespace, self._relay, self._rules, self._managers)
+        await waiter.wait(timeout)
 
     def created(self, kind: type[T]) -> _List[T]:
-        """All that managers have created, as it was then, whether or not they got the reply."""
+        """Every object that managers created, as first stored, even if the reply was lost."""
         sent = (each for each in self.requests if each.status == 201)
-        target = Route.to("POST", kind)[1:]
+        target = Route.to("POST", kind).kind
         return [kind.from_json(each.reply) for each in sent if (each.group, each.plural) == target]
 
     def deleted(self, kind: type[Object]) -> _List[str]:
-        """The name in each delete of theirs that the server accepted."""
+        """The object's name in each of the managers' delete requests that the server accepted."""
         accepted = (each for each in self.sent("DELETE", kind) if 200 <= each.status < 300)
         return [unquote(each.path.rpartition("/")[2]) for each in accepted]
 
@@ -88,9 +87,9 @@ class Cluster(FaultProxy):
     @overload
     async def create(self, obj: Mapping[str, Any]) -> Object: ...
     async def create(self, obj: Object | Mapping[str, Any]) -> Object:
-        made = await self.client.create(obj, namespace=self.namespace)
-        self._note(made, 201, obj.to_dict() if isinstance(obj, Object) else obj)
-        return made
+        created = await self.client.create(obj, namespace=self.namespace)
+        self._record_write(created, 201, obj.to_dict() if isinstance(obj, Object) else obj)
+        return created
 
     async def get(self, kind: type[T], name: str) -> T:
         return await self.client.get(kind, name, namespace=self.namespace)
@@ -111,7 +110,7 @@ class Cluster(FaultProxy):
         patched = await self.client.patch(
             kind, name, patch, namespace=self.namespace, type=type, subresource=subresource
         )
-        self._note(patched, 200, patch)
+        self._record_write(patched, 200, patch)
         return patched
 
     async def delete(
@@ -127,7 +126,7 @@ class Cluster(FaultProxy):
         )
 
     async def until(
-        self, kind: type[T], holds: Callable[[_List[T]], object], timeout: float = PATIENCE
+        self, kind: type[T], holds: Callable[[_List[T]], object], timeout: float = DEFAULT_TIMEOUT
     ) -> _List[T]:
         """Wait for the server's objects of a kind to satisfy `holds`, and return them."""
         listing = await self.client.list(kind, namespace=self.namespace)
@@ -143,14 +142,12 @@ class Cluster(FaultProxy):
                     if event.type == "DELETED":
                         del objects[event.object.metadata.name]
         except TimeoutError:
-            plural = kind.resource.plural
-            raise TimeoutError(
-                f"after {timeout:g} s the {plural} are {[*objects.values()]}"
-            ) from None
+            state = f"the {kind.resource.plural} are {[*objects.values()]}"
+            raise TimeoutError(f"after {timeout:g} s {state}") from None
         return [*objects.values()]
 
-    def _note(self, obj: Object, status: int, sent: object) -> None:
-        """Remember a write of the test's, for clearing up after it."""
+    def _record_write(self, obj: Object, status: int, sent: object) -> None:
+        """Record one of the test's own writes, so that it can be cleaned up afterwards."""
         route = Route.to("PUT", type(obj))
         path = path_of(obj.resource, obj.metadata.namespace, obj.metadata.name)
         body, reply = msgspec.json.encode(sent), msgspec.json.encode(obj.to_dict())

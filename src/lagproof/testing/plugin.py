@@ -57,7 +57,7 @@ async def _lagproof_anyio(pytestconfig: pytest.Config) -> AsyncIterator[Cluster]
 
 @pytest.fixture
 def cluster(request: pytest.FixtureRequest) -> Cluster:
-    """An API server behind faults: lagproof's own, or the one of --lagproof-kubeconfig."""
+    """An API server behind a fault proxy: the embedded one, or that of --lagproof-kubeconfig."""
     # The server must live in the event loop of whichever plugin runs the test.
     if "anyio_backend" in request.fixturenames:
         runner = "_lagproof_anyio"

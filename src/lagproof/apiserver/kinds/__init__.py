@@ -1,20 +1,21 @@
 """The table of kinds. To offer another, describe it with a `Kind` and list it here."""
 
-from lagproof.apiserver.kinds.budgets import BUDGET, EVICTION
-from lagproof.apiserver.kinds.claims import CLAIM
 from lagproof.apiserver.kinds.cluster import EVENT, NAMESPACE, NODE
 from lagproof.apiserver.kinds.config import CONFIG_MAP, SECRET
-from lagproof.apiserver.kinds.custom import DEFINITION
+from lagproof.apiserver.kinds.crds import CRD
+from lagproof.apiserver.kinds.daemon_sets import DAEMON_SET
+from lagproof.apiserver.kinds.deployments import DEPLOYMENT, REPLICA_SET, SCALE
 from lagproof.apiserver.kinds.endpoint_slices import ENDPOINT_SLICE
 from lagproof.apiserver.kinds.jobs import JOB
 from lagproof.apiserver.kinds.kind import Kind
 from lagproof.apiserver.kinds.leases import LEASE
+from lagproof.apiserver.kinds.persistent_volume_claims import PVC
+from lagproof.apiserver.kinds.pod_disruption_budgets import EVICTION, PDB
 from lagproof.apiserver.kinds.pods import BINDING, POD
 from lagproof.apiserver.kinds.services import SERVICE
-from lagproof.apiserver.kinds.sets import DAEMON_SET, REVISION, STATEFUL_SET
-from lagproof.apiserver.kinds.workloads import DEPLOYMENT, REPLICA_SET, SCALE
+from lagproof.apiserver.kinds.stateful_sets import CONTROLLER_REVISION, STATEFUL_SET
 
-__all__ = ["BINDING", "BUDGET", "DEFINITION", "EVICTION", "KINDS", "NAMESPACE", "SCALE", "Kind"]
+__all__ = ["BINDING", "CRD", "EVICTION", "KINDS", "NAMESPACE", "PDB", "SCALE", "Kind"]
 
 KINDS = (
     NAMESPACE,
@@ -29,10 +30,10 @@ KINDS = (
     REPLICA_SET,
     STATEFUL_SET,
     DAEMON_SET,
-    REVISION,
-    CLAIM,
+    CONTROLLER_REVISION,
+    PVC,
     JOB,
-    BUDGET,
+    PDB,
     LEASE,
-    DEFINITION,
+    CRD,
 )

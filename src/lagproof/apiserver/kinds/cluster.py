@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lagproof.apiserver.kinds import meta
 from lagproof.apiserver.kinds.kind import Kind
-from lagproof.apiserver.kinds.placement import validate_taints
+from lagproof.apiserver.kinds.scheduling import validate_taints
 from lagproof.apiserver.shape import (
     BOOL,
     INT,
@@ -30,8 +30,8 @@ def _default_namespace(namespace: Json) -> None:
     namespace["status"].setdefault("phase", "Active")
 
 
-def _hold_namespace(namespace: Field, old: Json | None, _: Iterable[Json]) -> None:
-    """The finalizer in the spec keeps a deleted namespace until it is empty."""
+def _set_namespace_finalizer(namespace: Field, old: Json | None, _: Iterable[Json]) -> None:
+    """spec.finalizers keeps a deleted namespace until it is empty. Clients cannot change it."""
     namespace.value["spec"] = old["spec"] if old else {"finalizers": ["kubernetes"]}
 
 
@@ -48,9 +48,9 @@ NAMESPACE = Kind(
         status=always(struct(phase=STR, conditions=meta.conditions())),
     ),
     default=_default_namespace,
-    allocate=_hold_namespace,
+    allocate=_set_namespace_finalizer,
     initial_status=lambda _: {"phase": "Active"},
-    deletes_many=False,
+    delete_collection=False,
 )
 
 
@@ -61,7 +61,7 @@ def _default_node(node: Json) -> None:
 
 def _validate_node(node: Field, _: Json | None) -> None:
     # Kubernetes reports taints under `metadata`.
-    validate_taints(node["metadata"]["taints"].holding(node["spec"]["taints"].value))
+    validate_taints(node["metadata"]["taints"].with_value(node["spec"]["taints"].value))
 
 
 NODE = Kind(
@@ -139,5 +139,5 @@ EVENT = Kind(
         reportingInstance=always(STR),
     ),
     validate=_validate_event,
-    put_creates=True,
+    create_on_update=True,
 )

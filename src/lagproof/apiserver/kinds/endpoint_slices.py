@@ -94,5 +94,5 @@ ENDPOINT_SLICE = Kind(
     ),
     default=_default,
     validate=_validate,
-    generation_covers=lambda obj: (obj["endpoints"], obj["ports"], obj["metadata"].get("labels")),
+    generation_fields=lambda obj: (obj["endpoints"], obj["ports"], obj["metadata"].get("labels")),
 )

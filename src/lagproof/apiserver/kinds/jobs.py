@@ -38,7 +38,7 @@ _IMMUTABLE = (
     "backoffLimitPerIndex",
     "managedBy",
 )
-_PLACEMENT = ("nodeSelector", "tolerations", "schedulingGates", "affinity")
+_SCHEDULING = ("nodeSelector", "tolerations", "schedulingGates", "affinity")
 _OUTCOMES = ("succeeded", "failed")
 _MAX_INDEXES = 100_000
 
@@ -66,8 +66,8 @@ def _generated_labels(metadata: Json) -> dict[str, str]:
     return {prefix + key: value for key, value in values.items() for prefix in ("", _PREFIX)}
 
 
-def _label(job: Field, old: Json | None, _: Iterable[Json]) -> None:
-    """Select by the Job's own UID, so that no two Jobs claim one pod."""
+def _generate_selector(job: Field, old: Json | None, _: Iterable[Json]) -> None:
+    """Generate the labels and the selector from the Job's UID, so that no two Jobs share a pod."""
     metadata, spec = job["metadata"].value, job["spec"].value
     template = spec["template"]["metadata"]
     if old is None and not spec["manualSelector"]:
@@ -141,17 +141,18 @@ def _validate_update(spec: Field, old: Json) -> None:
         completions.invalid("can change only together with parallelism, to the same number")
     template = spec["template"]
     if before["suspend"] and "startTime" not in old["status"]:
-        # A queue may still decide where the pods of a Job that never ran will go.
-        template.holding(_unplaced(template.value)).unchanged(_unplaced(before["template"]))
+        # The scheduling fields of a suspended Job that has never started may still change.
+        immutable = template.with_value(_without_scheduling(template.value))
+        immutable.unchanged(_without_scheduling(before["template"]))
     else:
         template.unchanged(before["template"])
 
 
-def _unplaced(template: Json) -> Json:
-    return {name: value for name, value in template["spec"].items() if name not in _PLACEMENT}
+def _without_scheduling(template: Json) -> Json:
+    return {name: value for name, value in template["spec"].items() if name not in _SCHEDULING}
 
 
-def _holding(status: Json) -> set[str]:
+def _true_conditions(status: Json) -> set[str]:
     return {each["type"] for each in status.get("conditions", ()) if each["status"] == "True"}
 
 
@@ -168,15 +169,15 @@ def _validate_status(status: Field, spec: Json) -> None:
     if status["completedIndexes"] and spec["completionMode"] != "Indexed":
         status["completedIndexes"].invalid("needs completionMode: Indexed")
 
-    holding = _holding(status.value)
-    for outcome, herald in (("Complete", "SuccessCriteriaMet"), ("Failed", "FailureTarget")):
-        if outcome in holding and herald not in holding:
-            status["conditions"].invalid(f"{outcome} needs {herald}")
-    if holding & {"Complete", "SuccessCriteriaMet"} and holding & {"Failed", "FailureTarget"}:
+    conditions = _true_conditions(status.value)
+    for outcome, precursor in (("Complete", "SuccessCriteriaMet"), ("Failed", "FailureTarget")):
+        if outcome in conditions and precursor not in conditions:
+            status["conditions"].invalid(f"{outcome} needs {precursor}")
+    if conditions & {"Complete", "SuccessCriteriaMet"} and conditions & {"Failed", "FailureTarget"}:
         status["conditions"].invalid("a Job cannot both succeed and fail")
-    if ("Complete" in holding) != bool(status["completionTime"]):
+    if ("Complete" in conditions) != bool(status["completionTime"]):
         status["completionTime"].invalid("must be set if, and only if, the Job is Complete")
-    if holding & {"Complete", "Failed"}:
+    if conditions & {"Complete", "Failed"}:
         if not status["startTime"] and not (spec["suspend"] and spec.get("completions") == 0):
             status["startTime"].missing("a finished Job needs it")
         for left in (status["active"], status["terminating"], uncounted):
@@ -185,16 +186,16 @@ def _validate_status(status: Field, spec: Json) -> None:
 
 
 def _validate_progress(status: Field, spec: Json, before: Json) -> None:
-    undone = _holding(before) - _holding(status.value)
-    for name in sorted(undone & {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}):
-        status["conditions"].invalid(f"{name} cannot be taken back")
-    # An Indexed Job that shrinks forgets the indexes that it no longer has.
+    removed = _true_conditions(before) - _true_conditions(status.value)
+    for name in sorted(removed & {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}):
+        status["conditions"].invalid(f"{name} cannot be removed once it is true")
+    # status.succeeded may fall when an elastic Indexed Job is scaled down.
     elastic = spec["completionMode"] == "Indexed" and spec["completions"] == spec["parallelism"]
     for name in ("failed",) if elastic else _OUTCOMES:
-        status[name].holding(status[name].value or 0).at_least(before.get(name, 0))
+        status[name].with_value(status[name].value or 0).at_least(before.get(name, 0))
     if "completionTime" in before:
         status["completionTime"].unchanged(before["completionTime"])
-    if "startTime" in before and not (spec["suspend"] or "Suspended" in undone):
+    if "startTime" in before and not (spec["suspend"] or "Suspended" in removed):
         status["startTime"].unchanged(before["startTime"])
 
 
@@ -239,9 +240,9 @@ JOB = Kind(
         ),
     ),
     default=_default,
-    allocate=_label,
+    allocate=_generate_selector,
     validate=_validate,
     initial_status=lambda _: {},
-    generation_covers=lambda job: job["spec"],
-    orphans=True,
+    generation_fields=lambda job: job["spec"],
+    orphans_by_default=True,
 )

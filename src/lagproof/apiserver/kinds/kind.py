@@ -11,15 +11,15 @@ from lagproof.apiserver.status import ApiError, Cause, Json
 from lagproof.apiserver.validation import DNS_SUBDOMAIN, Field, Syntax
 
 
-def _nothing(*_: object) -> None:
+def _no_op(*_: object) -> None:
     pass
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Kind:
-    """A write passes `shape`, `default`, `allocate` and `validate`, in that order.
+    """A write goes through `shape`, `default`, `allocate` and `validate`, in that order.
 
-    Hooks that take a second object get the stored one, or None on creation.
+    The second argument of `allocate` and `validate` is the stored object, or None on creation.
     """
 
     name: str
@@ -35,27 +35,27 @@ class Kind:
     selectors: Mapping[str, str] = field(default_factory=dict)
 
     shape: Struct
-    default: Callable[[Json], None] = _nothing
-    # Fills in what the server owns. It also gets the other objects of the kind.
-    allocate: Callable[[Field, Json | None, Iterable[Json]], None] = _nothing
-    validate: Callable[[Field, Json | None], None] = _nothing
+    default: Callable[[Json], None] = _no_op
+    # Fills in fields that the server assigns. Its third argument is the kind's other objects.
+    allocate: Callable[[Field, Json | None, Iterable[Json]], None] = _no_op
+    validate: Callable[[Field, Json | None], None] = _no_op
     # Replaces the status that a new object came with.
     initial_status: Callable[[Json], Json] | None = None
     # Metadata that a write to the status subresource cannot change.
-    status_keeps: tuple[str, ...] = ()
+    status_cannot_change: tuple[str, ...] = ()
     # The part of an object whose change raises `metadata.generation`.
-    generation_covers: Callable[[Json], object] | None = None
-    # The seconds that a deleted object gets, given those that the request asked for.
+    generation_fields: Callable[[Json], object] | None = None
+    # A deleted object's grace period in seconds, given the one that the request asked for.
     grace_period: Callable[[Json, int | None], int] | None = None
 
     returns_deleted: bool = False  # DELETE answers with the object instead of a Status.
-    orphans: bool = False  # A DELETE that names no policy leaves the dependents.
-    deletes_many: bool = True
-    put_creates: bool = False
+    orphans_by_default: bool = False  # The default propagation policy is Orphan.
+    delete_collection: bool = True
+    create_on_update: bool = False
     update_needs_version: bool = False
-    definition: str = ""  # For a custom resource, the name of its CustomResourceDefinition.
+    crd_name: str = ""  # For a custom resource, the name of its CustomResourceDefinition.
 
-    # A kind stays the same one when its definition is edited.
+    # Editing a CRD builds a new Kind, which must find the objects of the old one.
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Kind) and (self.group, self.plural) == (other.group, other.plural)
 
@@ -81,14 +81,14 @@ class Kind:
         return values
 
     def decode(self, body: Any) -> Json:
-        """A request's body in normal form. Raises ShapeError and ApiError."""
+        """Check the types in a request's body, and normalise it. Raises ShapeError and ApiError."""
         obj = self.shape.conform(body, "")
         for name, expected in (("apiVersion", self.api_version), ("kind", self.name)):
-            if self.definition and name not in obj:
+            if self.crd_name and name not in obj:
                 raise status.bad_request(f"{name}: a custom resource must state it")
             if obj.setdefault(name, expected) != expected:
                 raise status.bad_request(f"{name}: must be {expected} at this URL, not {obj[name]}")
-        # Nothing here would keep it true.
+        # This server does not track field managers.
         obj["metadata"].pop("managedFields", None)
         return obj
 

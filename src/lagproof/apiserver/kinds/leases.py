@@ -28,6 +28,6 @@ LEASE = Kind(
         )
     ),
     validate=_validate,
-    put_creates=True,
+    create_on_update=True,
     update_needs_version=True,
 )

@@ -84,7 +84,7 @@ def validate(metadata: Field, old: Json | None, name_syntax: Syntax) -> None:
         metadata["name"].missing("name or generateName is required")
     metadata["name"].matches(name_syntax)
     prefix = metadata["generateName"]
-    # A prefix may end in a dash. Kubernetes then skips the character before it too.
+    # generateName may end in a dash. Kubernetes then ignores the character before it too.
     if prefix and not name_syntax.allows(re.sub(".-$", "a", prefix.value)):
         prefix.invalid(f"must be {name_syntax.wanted}")
     validate_labels(metadata["labels"])
@@ -94,7 +94,7 @@ def validate(metadata: Field, old: Json | None, name_syntax: Syntax) -> None:
     finalizers = metadata["finalizers"]
     names = set(finalizers.value or ())
     for finalizer in finalizers:
-        finalizers.holding(finalizer.value).matches(QUALIFIED_NAME)
+        finalizers.with_value(finalizer.value).matches(QUALIFIED_NAME)
     if {ORPHAN, FOREGROUND} <= names:
         finalizers.invalid(f"cannot hold both {ORPHAN} and {FOREGROUND}")
     if old is not None:
@@ -106,14 +106,14 @@ def validate(metadata: Field, old: Json | None, name_syntax: Syntax) -> None:
 
 def validate_labels(labels: Field) -> None:
     for key, value in (labels.value or {}).items():
-        labels.holding(key).matches(QUALIFIED_NAME)
-        labels.holding(value).matches(LABEL_VALUE)
+        labels.with_value(key).matches(QUALIFIED_NAME)
+        labels.with_value(value).matches(LABEL_VALUE)
 
 
 def validate_annotations(annotations: Field) -> None:
     pairs = annotations.value or {}
     for key in pairs:
-        annotations.holding(key.lower()).matches(QUALIFIED_NAME)
+        annotations.with_value(key.lower()).matches(QUALIFIED_NAME)
     if sum(len((key + value).encode()) for key, value in pairs.items()) > _MAX_ANNOTATION_BYTES:
         annotations.too_long(_MAX_ANNOTATION_BYTES)
 
@@ -122,7 +122,7 @@ def _validate_owners(owners: Field) -> None:
     for owner in owners:
         for name in ("apiVersion", "kind", "name", "uid"):
             if not owner[name]:
-                owners.holding(owner.value)[name].invalid("must not be empty")
+                owners.with_value(owner.value)[name].invalid("must not be empty")
     if sum(bool(owner["controller"].value) for owner in owners) > 1:
         owners.invalid("only one owner can be the controller")
 

@@ -1,12 +1,12 @@
-"""The checks on a pod's spec: those on what decides how it starts, serves and stops."""
+"""Validation of a pod's spec, limited to the fields that decide how it starts, serves and stops."""
 
 import re
 from collections.abc import Collection
 
 from lagproof.apiserver import quantity
-from lagproof.apiserver.kinds.placement import validate_placement
 from lagproof.apiserver.kinds.pod_defaults import HOOKS, PROBES
 from lagproof.apiserver.kinds.pod_shape import VOLUME_SOURCES
+from lagproof.apiserver.kinds.scheduling import validate_scheduling
 from lagproof.apiserver.validation import (
     DATA_KEY,
     DNS_LABEL,
@@ -34,7 +34,7 @@ _ENV_FIELD = re.compile(
 )
 
 
-def validate_spec(spec: Field, claims: Collection[str] = ()) -> None:
+def validate_spec(spec: Field, pvc_names: Collection[str] = ()) -> None:
     spec["restartPolicy"].one_of("Always", "OnFailure", "Never")
     spec["dnsPolicy"].one_of("ClusterFirstWithHostNet", "ClusterFirst", "Default", "None")
     spec["activeDeadlineSeconds"].at_least(1)
@@ -42,7 +42,7 @@ def validate_spec(spec: Field, claims: Collection[str] = ()) -> None:
     spec["serviceAccountName"].matches(DNS_SUBDOMAIN)
     spec["hostname"].matches(DNS_LABEL)
     spec["subdomain"].matches(DNS_LABEL)
-    validate_placement(spec)
+    validate_scheduling(spec)
     for gate in spec["readinessGates"]:
         gate["conditionType"].matches(QUALIFIED_NAME)
 
@@ -50,7 +50,7 @@ def validate_spec(spec: Field, claims: Collection[str] = ()) -> None:
     for volume in spec["volumes"]:
         _validate_name(volume["name"], volumes)
         _validate_volume(volume)
-    volumes.update(claims)
+    volumes.update(pvc_names)
 
     spec["containers"].required()
     grace = spec["terminationGracePeriodSeconds"].value
@@ -111,7 +111,7 @@ def _validate_variable(variable: Field) -> None:
     if source["resourceFieldRef"]:
         source["resourceFieldRef"]["resource"].required()
     for reference in source.given(("configMapKeyRef", "secretKeyRef")):
-        reference["name"].holding(reference["name"].value or "").matches(DNS_SUBDOMAIN)
+        reference["name"].with_value(reference["name"].value or "").matches(DNS_SUBDOMAIN)
         if reference["key"].required():
             reference["key"].matches(DATA_KEY)
 
@@ -137,7 +137,7 @@ def _validate_mounts(mounts: Field, volumes: set[str]) -> None:
             path.invalid("must be unique")
         paths.add(path.value)
         # Kubernetes reports these two without the mount's index.
-        for inner in mounts.holding(mount.value).given(("subPath", "subPathExpr")):
+        for inner in mounts.with_value(mount.value).given(("subPath", "subPathExpr")):
             _validate_inner_path(inner)
 
 
@@ -150,15 +150,18 @@ def _validate_resources(resources: Field) -> None:
     for amounts in resources.given(("limits", "requests")):
         for name, text in amounts.value.items():
             if quantity.amount(text) < 0:
-                amounts.entry(name).holding(text).invalid("must not be negative")
+                amounts.entry(name).with_value(text).invalid("must not be negative")
     limits = resources["limits"].value or {}
     for name, text in (resources["requests"].value or {}).items():
         if name in limits and quantity.amount(text) > quantity.amount(limits[name]):
-            resources["requests"].holding(text).invalid(f"is over the {name} limit, {limits[name]}")
+            resources["requests"].with_value(text).invalid(
+                f"is over the {name} limit, {limits[name]}"
+            )
 
 
 def _validate_volume(volume: Field) -> None:
-    for extra in volume.given(VOLUME_SOURCES)[1:]:
+    _, *extra_sources = volume.given(VOLUME_SOURCES)  # Defaulting has added one if none was given.
+    for extra in extra_sources:
         extra.forbidden("a volume can have only one source")
     for source, name in (
         ("configMap", "name"),
@@ -213,21 +216,22 @@ def _validate_action(handler: Field, actions: tuple[str, ...], grace: int) -> No
     if not given:
         handler.missing(f"must have one of {', '.join(actions)}")
         return
-    for name in given[1:]:
-        handler[name].forbidden(f"cannot be combined with {given[0]}")
-    action = handler[given[0]]
-    match given[0]:
+    first, *extra_actions = given
+    for name in extra_actions:
+        handler[name].forbidden(f"cannot be combined with {first}")
+    action = handler[first]
+    match first:
         case "exec":
             action["command"].required()
         case "sleep":
             seconds = action["seconds"].value
             if not 0 <= seconds <= grace:
                 why = f"must be between 0 and terminationGracePeriodSeconds ({grace})"
-                action.holding(seconds).invalid(why)
+                action.with_value(seconds).invalid(why)
         case "httpGet":
             action["port"].port()
             action["scheme"].one_of("HTTP", "HTTPS")
             for header in action["httpHeaders"]:
-                action["httpHeaders"].holding(header["name"].value).matches(HEADER_NAME)
+                action["httpHeaders"].with_value(header["name"].value).matches(HEADER_NAME)
         case _:
             action["port"].port()

@@ -1,4 +1,4 @@
-"""Pods: what sets a pod apart from a template."""
+"""Pods: the defaults and validation that apply to a pod but not to a pod template."""
 
 from collections.abc import Iterable
 from ipaddress import ip_address
@@ -28,7 +28,7 @@ def _default(pod: Json) -> None:
         if spec.get("hostNetwork"):
             for port in container.get("ports", ()):
                 port.setdefault("hostPort", port["containerPort"])
-    # Where the two disagree the older field wins, since old clients change only that.
+    # If podIP and podIPs disagree, podIP wins, since old clients change only that field.
     first = status["podIPs"][0]["ip"] if "podIPs" in status else None
     if address := status.get("podIP", first):
         status["podIP"] = address
@@ -71,17 +71,17 @@ def _validate(pod: Field, old: Json | None) -> None:
         if spec["ephemeralContainers"]:
             spec["ephemeralContainers"].forbidden("cannot be set on a new pod")
         return
-    if _fixed_part(spec.value) != _fixed_part(old["spec"]):
+    if _immutable_fields(spec.value) != _immutable_fields(old["spec"]):
         spec.forbidden(f"an update may change only images, {', '.join(_MUTABLE)}")
     pod["status"]["qosClass"].unchanged(old["status"]["qosClass"])
     for address in pod["status"]["podIPs"]:
         try:
             ip_address(address["ip"].value)
         except ValueError:
-            address.holding(address["ip"].value).invalid("must be an IP address")
+            address.with_value(address["ip"].value).invalid("must be an IP address")
 
 
-def _fixed_part(spec: Json) -> Json:
+def _immutable_fields(spec: Json) -> Json:
     fixed = {name: value for name, value in spec.items() if name not in _MUTABLE}
     for name in ("containers", "initContainers"):
         fixed[name] = [container | {"image": ""} for container in spec.get(name, ())]
@@ -89,7 +89,7 @@ def _fixed_part(spec: Json) -> Json:
 
 
 def _grace_period(pod: Json, requested: int | None) -> int:
-    # No node has anything to stop, so none would come to finish the deletion.
+    # No kubelet has containers to stop, so none would finish the deletion.
     if "nodeName" not in pod["spec"] or pod["status"].get("phase") in ("Succeeded", "Failed"):
         return 0
     return int(pod["spec"]["terminationGracePeriodSeconds"]) if requested is None else requested
@@ -116,8 +116,8 @@ POD = Kind(
     allocate=_keep_qos_class,
     validate=_validate,
     initial_status=_initial_status,
-    status_keeps=("ownerReferences", "deletionTimestamp"),
-    generation_covers=lambda pod: pod["spec"],
+    status_cannot_change=("ownerReferences", "deletionTimestamp"),
+    generation_fields=lambda pod: pod["spec"],
     grace_period=_grace_period,
     returns_deleted=True,
 )

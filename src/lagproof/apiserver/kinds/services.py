@@ -62,7 +62,7 @@ def _allocate(service: Field, old: Json | None, others: Iterable[Json]) -> None:
 
 
 def _inherit(spec: Json, old: Json) -> None:
-    """Keep what was allocated, unless the Service's new type has no use for it."""
+    """Keep the allocated IP and node ports in an update, unless the new type does not use them."""
 
     def drop_unchanged(*names: str) -> None:
         for name in names:
@@ -96,13 +96,13 @@ def _allocate_address(spec: Field, taken: set[str | None]) -> None:
         if address is None:
             raise ApiError(500, "InternalError", f"no cluster IP is left in {_NETWORK}")
     elif address != "None":
-        # Any range will do: a manifest's address belongs to the cluster it was written for.
+        # Accept any range, since the manifest was written for another cluster's Service CIDR.
         try:
             ip_address(address)
         except ValueError:
-            spec["clusterIPs"].entry("0").holding(address).invalid("must be an IP address or None")
+            spec["clusterIPs"].entry("0").with_value(address).invalid("must be an IP or None")
         if address in taken:
-            spec["clusterIPs"].holding(address).invalid("is already allocated")
+            spec["clusterIPs"].with_value(address).invalid("is already allocated")
     selectorless = address == "None" and not spec["selector"]
     spec.value.update(clusterIP=address, clusterIPs=[address])
     meta.set_defaults(
@@ -129,7 +129,7 @@ def _allocate_node_ports(spec: Field, taken: set[int | None]) -> None:
 
 
 def _from_random_start(numbers: range) -> Iterable[int]:
-    """So that a number that was just freed is unlikely to be handed out again."""
+    """Start at a random place, so that a number that was just freed is unlikely to be reused."""
     start = random.randrange(len(numbers))
     yield from numbers[start:]
     yield from numbers[:start]
@@ -138,7 +138,7 @@ def _from_random_start(numbers: range) -> Iterable[int]:
 def _validate(service: Field, old: Json | None) -> None:
     spec = service["spec"]
     service_type, address = spec["type"].value, spec["clusterIP"].value
-    first_address = spec["clusterIPs"].entry("0").holding(address)
+    first_address = spec["clusterIPs"].entry("0").with_value(address)
     spec["type"].one_of("ClusterIP", "ExternalName", *_EXTERNAL)
     spec["sessionAffinity"].one_of("ClientIP", "None")
     spec["internalTrafficPolicy"].one_of("Cluster", "Local")
@@ -147,7 +147,7 @@ def _validate(service: Field, old: Json | None) -> None:
     if service_type == "ExternalName":
         if spec["externalName"].required():
             name = spec["externalName"]
-            name.holding(name.value.removesuffix(".")).matches(DNS_SUBDOMAIN)
+            name.with_value(name.value.removesuffix(".")).matches(DNS_SUBDOMAIN)
         if address:
             spec["clusterIPs"].forbidden("an ExternalName Service has no cluster IP")
     elif address != "None":
@@ -170,7 +170,7 @@ def _validate_ports(ports: Field, service_type: str) -> None:
         port["port"].port()
         port["targetPort"].port()
         port["protocol"].protocol()
-        port.holding((port["port"].value, port["protocol"].value)).unique(listeners)
+        port.with_value((port["port"].value, port["protocol"].value)).unique(listeners)
         if port["nodePort"] and service_type == "ClusterIP":
             port["nodePort"].forbidden("a ClusterIP Service has no node ports")
 
@@ -228,5 +228,5 @@ SERVICE = Kind(
     validate=_validate,
     initial_status=lambda _: {"loadBalancer": {}},
     returns_deleted=True,
-    put_creates=True,
+    create_on_update=True,
 )

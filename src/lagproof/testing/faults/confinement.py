@@ -32,5 +32,5 @@ class Confinement:
         if f"{root}/{plural}" not in self._namespaced:
             for each in msgspec.json.decode(await self._upstream.request("GET", root))["resources"]:
                 self._namespaced[f"{root}/{each['name']}"] = each["namespaced"]
-        # Discovery can trail a new kind, and the guess must err towards showing less.
+        # Discovery can lag behind a new CRD. Assume a namespaced kind, which shows fewer objects.
         return self._namespaced.get(f"{root}/{plural}", True)

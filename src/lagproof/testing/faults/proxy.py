@@ -1,4 +1,4 @@
-"""The faults on offer."""
+"""The fault proxy's public methods: one for each fault."""
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -29,7 +29,7 @@ class FaultProxy:
         self.token = secrets.token_hex(32)
         self._upstream = upstream
         self._rules = Rules()
-        self._home = upstream.namespace  # Where the proxy may read, for a version.
+        self._namespace = upstream.namespace  # For lists that only read a version.
 
     async def __aenter__(self) -> Self:
         self._relay = Relay(self._upstream._transport, self._rules, self.token)
@@ -40,18 +40,18 @@ class FaultProxy:
         await self._relay.stop()
 
     def connect(self) -> Client:
-        """A new client whose requests meet the faults. Open it with `async with`."""
+        """A new client whose requests go through the proxy. Open it with `async with`."""
         return self._connect(secrets.token_hex(4))
 
     def _connect(self, label: str) -> Client:
         return Client(self.url, f"{self.token}.{label}")
 
     def hold_watch(self, kind: type[Object]) -> Fault:
-        """Keep the kind's events back, and deliver them in order on closing."""
+        """Hold back the kind's watch events, and deliver them in order when the fault closes."""
         return self._rules.open("hold_watch", _key(kind))
 
     def delay_watch(self, kind: type[Object], seconds: float) -> Fault:
-        """Deliver each event this late. Closing delivers those that are on their way."""
+        """Delay each watch event. Closing the fault delivers the delayed events at once."""
         return self._rules.open("delay_watch", _key(kind), seconds)
 
     async def expire_watch(self, kind: type[Object]) -> None:
@@ -63,7 +63,7 @@ class FaultProxy:
         await self._end_watches(kind, "cut")
 
     async def silence_watch(self, kind: type[Object]) -> None:
-        """The kind's watches stay open and say nothing for ever. New ones work."""
+        """The kind's current watches stay open but never deliver again. New watches work."""
         await self._end_watches(kind, "silence")
 
     def refuse(
@@ -75,13 +75,13 @@ class FaultProxy:
         *,
         subresource: str = "",
     ) -> Fault:
-        """Answer with this status code in the server's stead."""
+        """Answer with this status code, and do not pass the request on."""
         return self._rules.open("refuse", Route.to(verb, kind, subresource), (code, when))
 
     def drop_reply(
         self, verb: Verb, kind: type[Object], count: int = 1, *, subresource: str = ""
     ) -> Fault:
-        """The next `count` requests that succeed lose their connection instead of their reply."""
+        """The next `count` successful requests are applied, but are cut off before the reply."""
         return self._rules.open("drop_reply", Route.to(verb, kind, subresource), count=count)
 
     def drop_request(
@@ -99,16 +99,16 @@ class FaultProxy:
         subresource: str = "",
         cut: bool = False,
     ) -> Fault:
-        """The next `count` requests reach the server on closing, even if their client has left.
+        """The next `count` requests wait until the fault closes, and then reach the server.
 
-        With `cut`, the client loses its connection at once, and so need not wait to give up.
+        They do so even if their client has given up. `cut` breaks its connection at once.
         """
         return self._rules.open("hold_request", Route.to(verb, kind, subresource), cut, count)
 
     @asynccontextmanager
     async def serve_old_list(self, kind: type[Object]) -> AsyncIterator[Fault]:
-        """Lists that permit old data, streamed or not, show the kind as it was on entering."""
-        page = await self._upstream.list(kind, namespace=self._home, fields="metadata.name=-")
+        """Lists that allow stale data, streamed or not, show the state at the block's start."""
+        page = await self._upstream.list(kind, namespace=self._namespace, fields="metadata.name=-")
         with self._rules.open("serve_old_list", _key(kind), page.resource_version) as fault:
             yield fault
 
@@ -124,11 +124,11 @@ class FaultProxy:
     async def restart(self) -> None:
         """Break every connection. Objects stay, but a watch from an earlier version gets 410."""
         with self.outage():
-            await self._relay.forget_history()
+            await self._relay.compact_history()
 
     @property
     def requests(self) -> list[Request]:
-        """In the order of their answers."""
+        """Every request that reached the proxy, in the order in which they were answered."""
         return self._relay.requests
 
     def sent(self, verb: Verb, kind: type[Object], *, subresource: str = "") -> list[Request]:
@@ -147,12 +147,12 @@ class FaultProxy:
         return [watch for watch in self._relay.watches if watch.route.kind == _key(kind)]
 
     async def _end_watches(self, kind: type[Object], how: Ending) -> None:
-        def open_to_it() -> list[Watch]:
+        def affected() -> list[Watch]:
             endings = (None, "silence") if how == "cut" else (None,)
             return [watch for watch in self._watches(kind) if watch.ending in endings]
 
-        await self._rules.changes.expect(open_to_it, f"a watch of {kind.resource.plural}")
-        for watch in open_to_it():
+        await self._rules.changes.expect(affected, f"a watch of {kind.resource.plural}")
+        for watch in affected():
             watch.end(how)
 
 

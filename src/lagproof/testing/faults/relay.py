@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +28,7 @@ class _Call:
     method: str
     path: str
     query: dict[str, str]  # As the client sent it.
-    onward: dict[str, str]  # As the server gets it.
+    forwarded: dict[str, str]  # As the server gets it.
     headers: dict[str, str]
     body: bytes
     client: str
@@ -38,7 +38,7 @@ class Relay:
     def __init__(self, upstream: Transport, rules: Rules, token: str) -> None:
         self.requests: list[Request] = []
         self.watches: list[Watch] = []
-        self.in_flight = 0  # Writes that the server has, or is about to have.
+        self.in_flight = 0  # Writes that were passed on and have not been answered.
         self.confinement: Confinement | None = None
         self._upstream = upstream
         self._rules = rules
@@ -46,7 +46,7 @@ class Relay:
         self._http = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._exchanges: set[asyncio.Task[web.Response]] = set()
         self._watched: dict[tuple[str, str], str] = {}  # A path of each kind that was read.
-        self._forgotten: dict[tuple[str, str], int] = {}
+        self._compacted: dict[tuple[str, str], int] = {}
 
     async def start(self) -> str:
         loop = asyncio.get_running_loop()
@@ -72,11 +72,11 @@ class Relay:
             if connection.transport:
                 connection.transport.abort()
 
-    async def forget_history(self) -> None:
+    async def compact_history(self) -> None:
         for kind, path in list(self._watched.items()):
             with suppress(NotFound):
                 page = msgspec.json.decode(await self._upstream.request("GET", path, {"limit": 1}))
-                self._forgotten[kind] = int(page["metadata"]["resourceVersion"])
+                self._compacted[kind] = int(page["metadata"]["resourceVersion"])
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         # Every local user can reach the port, and the proxy acts with its upstream's rights.
@@ -89,22 +89,22 @@ class Relay:
             return _refusal(error.code, error.message)
         except KubeError:
             return _cut(request)
-        if self._strike("outage", None) or self._strike("drop_request", call.route):
+        if self._trigger("outage", None) or self._trigger("drop_request", call.route):
             self._log(call, 0)
             return _cut(request)
         for fault, (code, when) in self._rules.find("refuse", call.route):
             if when(call.query):
-                self._rules.strike(fault)
+                self._rules.record_hit(fault)
                 self._log(call, code)
                 return _refusal(code, "refused by the test")
-        hold, cut = self._strike("hold_request", call.route) or (None, False)
+        hold, cut = self._trigger("hold_request", call.route) or (None, False)
         try:
             if call.route.verb == "WATCH":
                 if cut:
                     return _cut(request)
                 await self._until_closed(hold)
                 return await self._watch(request, call)
-            # A server does not take a write back because its client hung up.
+            # Shielded, because a real server finishes a write even if its client disconnects.
             exchange = asyncio.create_task(self._exchange(request, call, hold))
             self._exchanges.add(exchange)
             exchange.add_done_callback(self._exchanges.discard)
@@ -114,19 +114,19 @@ class Relay:
 
     async def _parse(self, request: web.BaseRequest, client: str) -> _Call:
         query, path = dict(request.query), request.rel_url.raw_path
-        passed = [name for name in ("Content-Type", "Accept") if name in request.headers]
-        headers = {name: request.headers[name] for name in passed}
+        headers = _pick(request.headers, "Content-Type", "Accept")
         route = Route.of(request.method, path, query)
         if self.confinement:
             path = await self.confinement.confine(route, path)
         body = await request.content.read()
-        call = _Call(route, request.method, path, query, dict(query), headers, body, client)
+        forwarded = dict(query)
+        call = _Call(route, request.method, path, query, forwarded, headers, body, client)
         if route.verb in ("LIST", "WATCH"):
             self._watched[route.kind] = path
         for _, rewriter in reversed(self._rules.find("rewrite_versions", route.kind)):
-            call.body = rewriter.inward(call.body)
+            call.body = rewriter.restore_request(call.body)
             if "resourceVersion" in query:
-                call.onward["resourceVersion"] = rewriter.original(call.onward["resourceVersion"])
+                forwarded["resourceVersion"] = rewriter.original(forwarded["resourceVersion"])
         return call
 
     async def _exchange(
@@ -134,7 +134,7 @@ class Relay:
     ) -> web.Response:
         writes = call.route.verb not in _READS
         await self._until_closed(hold)
-        self.in_flight += writes
+        self.in_flight += int(writes)
         try:
             old = await self._old_list(call) if call.route.verb == "LIST" else None
             response = _json(old, 200) if old else await _copy(await self._forward(call))
@@ -142,26 +142,26 @@ class Relay:
             self._log(call, 0)
             return _cut(request)
         finally:
-            self.in_flight -= writes
+            self.in_flight -= int(writes)
         assert isinstance(response.body, bytes)
         body = response.body
         self._log(call, response.status, body if writes else b"")
-        # A refusal is let through: the fault is meant for a request that took effect.
-        if response.status < 300 and self._strike("drop_reply", call.route):
+        # An error reply is delivered: drop_reply is only for requests that took effect.
+        if response.status < 300 and self._trigger("drop_reply", call.route):
             return _cut(request)
         response.body = self._rewritten(call, body)
         return response
 
     async def _watch(self, request: web.BaseRequest, call: _Call) -> web.StreamResponse:
         streaming = call.query.get("sendInitialEvents") == "true"
-        since = _number(call.onward.get("resourceVersion"))
-        if not streaming and 0 < since < self._forgotten.get(call.route.kind, 0):
+        since = _number(call.forwarded.get("resourceVersion"))
+        if not streaming and 0 < since < self._compacted.get(call.route.kind, 0):
             return await self._serve(request, call, expired())
         first: list[bytes] = []
         if streaming and (old := await self._old_list(call)):
-            first, call.onward["resourceVersion"] = _as_events(old)
-            del call.onward["sendInitialEvents"]
-            call.onward.pop("resourceVersionMatch", None)
+            first, call.forwarded["resourceVersion"] = _as_events(old)
+            del call.forwarded["sendInitialEvents"]
+            call.forwarded.pop("resourceVersionMatch", None)
         async with await self._forward(call) as answer:
             if not answer.ok:
                 self._log(call, answer.status)
@@ -171,7 +171,7 @@ class Relay:
     async def _serve(
         self, request: web.BaseRequest, call: _Call, events: AsyncIterator[bytes]
     ) -> web.StreamResponse:
-        if self._strike("drop_reply", call.route):
+        if self._trigger("drop_reply", call.route):
             self._log(call, 200)
             return _cut(request)
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
@@ -183,26 +183,26 @@ class Relay:
             await watch.relay(events, response)
         finally:
             self.watches.remove(watch)
-            self._rules.changes.announce()
+            self._rules.changes.notify()
         return _cut(request) if watch.ending == "cut" else response
 
     async def _old_list(self, call: _Call) -> bytes | None:
-        """The list as it was, if a fault wants that and the request's terms allow it."""
-        asked = call.onward.get("resourceVersion", "")
-        match = call.onward.get("resourceVersionMatch")
-        exact = match == "Exact" or (asked != "0" and not match and "limit" in call.onward)
+        """The stale list, if `serve_old_list` is open and the request allows stale data."""
+        asked = call.forwarded.get("resourceVersion", "")
+        match = call.forwarded.get("resourceVersionMatch")
+        exact = match == "Exact" or (asked != "0" and not match and "limit" in call.forwarded)
         for fault, version in self._rules.find("serve_old_list", call.route.kind):
             if asked.isdecimal() and int(asked) <= int(version) and not exact:
-                query = {name: call.onward.get(name) for name in _SELECTORS}
+                query = {name: call.forwarded.get(name) for name in _SELECTORS}
                 query |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
                 old = await self._upstream.request("GET", call.path, query)
-                self._rules.strike(fault)
+                self._rules.record_hit(fault)
                 return old
         return None
 
     async def _forward(self, call: _Call) -> aiohttp.ClientResponse:
-        body = call.body or None
-        return await self._upstream.forward(call.method, call.path, call.onward, body, call.headers)
+        query, body = call.forwarded, call.body or None
+        return await self._upstream.forward(call.method, call.path, query, body, call.headers)
 
     async def _until_closed(self, hold: Fault | None) -> None:
         if hold:
@@ -210,19 +210,19 @@ class Relay:
 
     def _rewritten(self, call: _Call, body: bytes) -> bytes:
         for fault, rewriter in self._rules.find("rewrite_versions", call.route.kind):
-            self._rules.strike(fault)
-            body = rewriter.outward(body)
+            self._rules.record_hit(fault)
+            body = rewriter.rewrite_reply(body)
         return body
 
-    def _strike(self, name: str, on: Route | None) -> tuple[Fault, Any] | None:
+    def _trigger(self, name: str, on: Route | None) -> tuple[Fault, Any] | None:
         for found in self._rules.find(name, on):
-            self._rules.strike(found[0])
+            self._rules.record_hit(found[0])
             return found
         return None
 
     def _log(self, call: _Call, status: int, reply: bytes = b"") -> None:
         self.requests.append(Request(*call.route, call.path, call.query, status, call.body, reply))
-        self._rules.changes.announce()
+        self._rules.changes.notify()
 
 
 def _number(version: str | None) -> int:
@@ -247,9 +247,12 @@ async def _chain(first: list[bytes], rest: AsyncIterator[bytes]) -> AsyncIterato
 
 async def _copy(answer: aiohttp.ClientResponse) -> web.Response:
     async with answer:
-        passed = [name for name in ("Content-Type", "Retry-After") if name in answer.headers]
-        headers = {name: answer.headers[name] for name in passed}
+        headers = _pick(answer.headers, "Content-Type", "Retry-After")
         return web.Response(body=await answer.read(), status=answer.status, headers=headers)
+
+
+def _pick(headers: Mapping[str, str], *names: str) -> dict[str, str]:
+    return {name: headers[name] for name in names if name in headers}
 
 
 def _json(body: bytes, code: int) -> web.Response:

@@ -1,4 +1,4 @@
-"""What a request is about, in the terms in which faults are chosen."""
+"""A request's verb and resource, by which faults select requests."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class Route(NamedTuple):
     @classmethod
     def to(cls, verb: Verb, kind: type[Object], subresource: str = "") -> "Route":
         if verb not in get_args(Verb):
-            raise ValueError(f"{verb!r} is no verb; use one of {', '.join(get_args(Verb))}")
+            raise ValueError(f"{verb!r} is not a verb; use one of {', '.join(get_args(Verb))}")
         plural = "/".join(filter(None, (kind.resource.plural, subresource)))
         return cls(verb, kind.resource.api_version.rpartition("/")[0], plural)
 
@@ -25,9 +25,9 @@ class Route(NamedTuple):
     def of(cls, method: str, path: str, query: dict[str, str]) -> "Route":
         root, *segments = path.strip("/").split("/")
         group = segments.pop(0) if root == "apis" and segments else ""
-        segments = segments[1:]
-        own = segments[2:] in ([], ["status"], ["finalize"])
-        if segments[:1] == ["namespaces"] and not own:
+        segments = segments[1:]  # Drop the API version.
+        is_namespace_object = segments[2:] in ([], ["status"], ["finalize"])
+        if segments[:1] == ["namespaces"] and not is_namespace_object:
             segments = segments[2:]
         if method == "GET" and len(segments) == 1:
             method = "LIST" if query.get("watch", "false") in ("false", "0") else "WATCH"
@@ -47,12 +47,12 @@ class Request:
     plural: str  # With any subresource: "pods/status".
     path: str
     query: dict[str, str]
-    status: int  # The answer's, even if the client never got it. Zero if there was none.
+    status: int  # The reply's HTTP status, even if it was dropped. Zero if there was no reply.
     body: bytes = field(repr=False)
     reply: bytes = field(repr=False)  # Kept for writes only.
 
 
 def namespace_in(path: str) -> str | None:
-    """The namespace that a path lies in, or names."""
+    """The namespace in a URL path, including the path of the Namespace object itself."""
     match = re.match(r"/(?:api|apis/[^/]+)/[^/]+/namespaces/([^/]+)", path)
     return match[1] if match else None

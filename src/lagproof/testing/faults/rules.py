@@ -5,16 +5,16 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
-PATIENCE = 30  # Seconds. It bounds a failing test; a passing one never waits for it.
+DEFAULT_TIMEOUT = 30  # Seconds. It bounds a failing test; a passing one never waits for it.
 
 
-class Changes:
-    """Lets tasks wait for a condition that plain functions make true."""
+class ChangeNotifier:
+    """Like asyncio.Condition, but synchronous code can notify the waiting tasks."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
 
-    def announce(self) -> None:
+    def notify(self) -> None:
         self._event.set()
         self._event = asyncio.Event()
 
@@ -24,17 +24,17 @@ class Changes:
 
     async def expect(self, holds: Callable[[], object], what: str) -> None:
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(DEFAULT_TIMEOUT):
                 await self.until(holds)
         except TimeoutError:
-            raise TimeoutError(f"waited {PATIENCE} s for {what}") from None
+            raise TimeoutError(f"waited {DEFAULT_TIMEOUT} s for {what}") from None
 
 
 class Fault:
     """Open from the call that made it until `close`, or the end of its `with` block."""
 
     def __init__(self, rules: "Rules", name: str, on: Hashable, count: float, value: Any) -> None:
-        self.hits = 0  # How many requests or events it has struck.
+        self.hits = 0  # How many requests or events it has affected.
         self._rules = rules
         self._name = name
         self._on = on
@@ -51,13 +51,13 @@ class Fault:
         self._rules.close(self)
 
     async def until_hit(self, count: int = 1) -> None:
-        await self._rules.changes.expect(lambda: self.hits >= count, f"{self._name} to strike")
+        await self._rules.changes.expect(lambda: self.hits >= count, f"a hit of {self._name}")
 
 
 class Rules:
     def __init__(self) -> None:
-        self.changes = Changes()
-        self.spent = 0  # Hits of faults that have only so many.
+        self.changes = ChangeNotifier()
+        self.counted_hits = 0  # Total hits of the faults that have a `count`.
         self._open: list[Fault] = []
 
     def open(self, name: str, on: Hashable, value: Any = None, count: float = math.inf) -> Fault:
@@ -65,30 +65,31 @@ class Rules:
             raise ValueError("count must be at least 1")
         fault = Fault(self, name, on, count, value)
         self._open.append(fault)
-        self.changes.announce()
+        self.changes.notify()
         return fault
 
     def close(self, fault: Fault) -> None:
         if fault in self._open:
             self._open.remove(fault)
-            self.changes.announce()
+            self.changes.notify()
 
     def is_open(self, fault: Fault) -> bool:
         return fault in self._open
 
     def find(self, name: str, on: Hashable) -> list[tuple[Fault, Any]]:
-        """The faults that can still strike, oldest first, each with its setting."""
+        """The matching open faults with hits left, oldest first, each with its setting."""
         return [
             (fault, fault._value)
             for fault in self._open
             if (fault._name, fault._on) == (name, on) and fault.hits < fault._count
         ]
 
-    def struck(self, name: str) -> list[Hashable]:
-        """What the open faults of this name have struck."""
+    def hit_targets(self, name: str) -> list[Hashable]:
+        """The targets of the open faults of this name that have been hit at least once."""
         return [fault._on for fault in self._open if fault._name == name and fault.hits]
 
-    def strike(self, fault: Fault) -> None:
+    def record_hit(self, fault: Fault) -> None:
         fault.hits += 1
-        self.spent += fault._count < math.inf
-        self.changes.announce()
+        if fault._count < math.inf:
+            self.counted_hits += 1
+        self.changes.notify()

@@ -1,4 +1,4 @@
-"""One watch on its way through the proxy."""
+"""Relays one watch through the proxy, applying the watch faults."""
 
 import asyncio
 from collections import deque
@@ -29,7 +29,7 @@ def _ends_the_list(line: bytes) -> bool:
 
 
 class Watch:
-    """The events of a streaming list are a list: they pass a hold or a delay."""
+    """One open watch. A streaming list's initial events count as a list: no fault delays them."""
 
     def __init__(
         self, rules: Rules, route: Route, path: str, query: dict[str, str], client: str
@@ -40,7 +40,7 @@ class Watch:
         self.query = query
         self.ending: Ending | None = None
         self.last: bytes | None = None  # The last event that the client was sent.
-        self.doomed = False  # The next event is an error, and the last.
+        self.error_is_next = False  # The only queued event is an ERROR, which ends the watch.
         self._rules = rules
         self._listing = query.get("sendInitialEvents") == "true"
         self._queue: deque[tuple[float, bytes]] = deque()
@@ -49,16 +49,16 @@ class Watch:
 
     @property
     def held(self) -> bool:
-        """Whether the client will hear nothing more for now."""
-        # An error with no event before it is the answer to the request, so it passes too.
-        holds = self._rules.find("hold_watch", self.route.kind)
-        return self.ending == "silence" or bool(holds and not self._listing and not self.doomed)
+        """Whether a fault is keeping events from the client."""
+        # An ERROR with no event before it is the server's answer to the request, so it is not held.
+        on_hold = bool(self._rules.find("hold_watch", self.route.kind)) and not self._listing
+        return self.ending == "silence" or (on_hold and not self.error_is_next)
 
     def end(self, how: Ending) -> None:
-        # A dead connection cannot deliver a 410, but its client can still see it break.
+        # A silenced watch cannot deliver a 410, but its connection can still be cut.
         if self.ending is None or how == "cut":
             self.ending = how
-            self._rules.changes.announce()
+            self._rules.changes.notify()
 
     async def relay(self, events: AsyncIterator[bytes], response: web.StreamResponse) -> None:
         """Return once the watch has ended. `ending` says how."""
@@ -76,16 +76,17 @@ class Watch:
         try:
             async for line in events:
                 self._queue.append((self._clock(), line))
-                self.doomed = len(self._queue) == 1 and line.startswith(_ERROR)
-                for name in () if listing else ("hold_watch", "delay_watch"):
-                    for fault, _ in self._rules.find(name, self.route.kind):
-                        self._rules.strike(fault)
+                self.error_is_next = len(self._queue) == 1 and line.startswith(_ERROR)
+                if not listing:
+                    for name in ("hold_watch", "delay_watch"):
+                        for fault, _ in self._rules.find(name, self.route.kind):
+                            self._rules.record_hit(fault)
                 listing = listing and not _ends_the_list(line)
-                self._rules.changes.announce()
+                self._rules.changes.notify()
             self._upstream_ending = "close"
         except KubeError:
             self._upstream_ending = "cut"
-        self._rules.changes.announce()
+        self._rules.changes.notify()
 
     async def _deliver(self, response: web.StreamResponse) -> None:
         changes = self._rules.changes
@@ -103,8 +104,8 @@ class Watch:
                 continue
             _, line = self._queue.popleft()
             for fault, rewriter in self._rules.find("rewrite_versions", self.route.kind):
-                self._rules.strike(fault)
-                line = rewriter.outward(line)
+                self._rules.record_hit(fault)
+                line = rewriter.rewrite_reply(line)
             self._listing = self._listing and not _ends_the_list(line)
             if not line.startswith(_ERROR):
                 self.last = line

@@ -1,19 +1,9 @@
-"""Deployments and ReplicaSets, and the Scale that both offer."""
+"""Deployments and ReplicaSets, and the body of the `scale` subresource."""
 
 from lagproof.apiserver.kinds import meta, pod_shape, templates
 from lagproof.apiserver.kinds.kind import Kind
 from lagproof.apiserver.kinds.pod_defaults import default_spec
-from lagproof.apiserver.shape import (
-    BOOL,
-    INT,
-    INT_OR_STR,
-    LONG,
-    STR,
-    TIME,
-    always,
-    optional,
-    struct,
-)
+from lagproof.apiserver.shape import BOOL, INT, LONG, STR, TIME, always, optional, struct
 from lagproof.apiserver.status import Json
 from lagproof.apiserver.validation import Field
 
@@ -39,7 +29,7 @@ def _default_workload(workload: Json) -> None:
 def _validate_workload(workload: Field, old: Json | None) -> None:
     spec = workload["spec"]
     spec["replicas"].at_least(0)
-    templates.validate_lasting_pods(spec)
+    templates.validate_long_running_workload(spec)
     if old:
         spec["selector"].unchanged(old["spec"]["selector"])
 
@@ -71,7 +61,7 @@ REPLICA_SET = Kind(
     default=_default_workload,
     validate=_validate_replica_set,
     initial_status=lambda _: {"replicas": 0},
-    generation_covers=lambda replica_set: replica_set["spec"],
+    generation_fields=lambda replica_set: replica_set["spec"],
 )
 
 
@@ -96,13 +86,13 @@ def _validate_deployment(deployment: Field, old: Json | None) -> None:
 
 def _validate_strategy(strategy: Field) -> None:
     strategy_type, bounds = strategy["type"].value, strategy["rollingUpdate"]
-    strategy.holding(strategy_type).one_of("Recreate", "RollingUpdate")
+    strategy.with_value(strategy_type).one_of("Recreate", "RollingUpdate")
     if strategy_type == "Recreate" and bounds:
         bounds.forbidden("cannot be set when the type is Recreate")
     if strategy_type != "RollingUpdate":
         return
     field = bounds["maxUnavailable"]
-    surge, unavailable = bounds["maxSurge"].amount(), field.share()
+    surge, unavailable = bounds["maxSurge"].int_or_percent(), field.int_or_percent_up_to_100()
     if surge == 0 and unavailable == 0:
         field.invalid("may not be 0 when maxSurge is 0")
 
@@ -118,14 +108,7 @@ DEPLOYMENT = Kind(
         spec=always(
             struct(
                 **_SPEC,
-                strategy=always(
-                    struct(
-                        type=STR,
-                        rollingUpdate=struct(
-                            maxSurge=optional(INT_OR_STR), maxUnavailable=optional(INT_OR_STR)
-                        ),
-                    )
-                ),
+                strategy=templates.SURGE_STRATEGY,
                 paused=BOOL,
                 revisionHistoryLimit=optional(INT),
                 progressDeadlineSeconds=optional(INT),
@@ -145,9 +128,9 @@ DEPLOYMENT = Kind(
     default=_default_deployment,
     validate=_validate_deployment,
     initial_status=lambda _: {},
-    status_keeps=("labels",),
+    status_cannot_change=("labels",),
     # Annotations count, because the controller copies them to its ReplicaSets.
-    generation_covers=lambda obj: (obj["spec"], obj["metadata"].get("annotations")),
+    generation_fields=lambda obj: (obj["spec"], obj["metadata"].get("annotations")),
 )
 
 SCALE = Kind(

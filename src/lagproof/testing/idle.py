@@ -1,4 +1,4 @@
-"""Decides when managers have nothing left to do, from their state and the server's.
+"""Decides when managers have nothing left to do, by comparing their state with the server's.
 
 This is the one place where the test harness reads the runtime's private state.
 """
@@ -18,12 +18,12 @@ from lagproof.testing.faults.requests import Route, namespace_in
 from lagproof.testing.faults.rules import Rules
 from lagproof.testing.faults.watches import Watch
 
-_PROBE_SECONDS = 10  # A shorter watch is an informer's check on its real one.
+_PROBE_SECONDS = 10  # A watch with a shorter time-out is an informer's probe, and fills no cache.
 _LONGEST_PAUSE = 0.1
 
 
-class Idleness:
-    """One wait. `managers` is keyed by the label of each one's client."""
+class IdleWaiter:
+    """One call of `Cluster.idle`. `managers` is keyed by the label of each manager's client."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Idleness:
         managers: Mapping[str, Running],
     ) -> None:
         self._client = client
-        self._namespace = namespace  # Where a list of all namespaces ends up.
+        self._namespace = namespace  # The proxy confines lists of all namespaces to this one.
         self._relay = relay
         self._rules = rules
         self._managers = managers
@@ -45,10 +45,10 @@ class Idleness:
         try:
             async with asyncio.timeout(timeout) as limit:
                 while True:
-                    before = self._world(), self._runs()
-                    # The server is read between two looks, and nothing may move meanwhile.
-                    found = self._busy() or await self._behind() or self._busy()
-                    if found or before != (self._world(), self._runs()):
+                    before = self._inputs(), self._activity()
+                    # Nothing may change in the managers while the server is being read.
+                    found = self._busy() or await self._lagging_cache() or self._busy()
+                    if found or before != (self._inputs(), self._activity()):
                         obstacle = found or "the controllers keep running"
                         await asyncio.sleep(pause)
                         pause = min(2 * pause + 0.001, _LONGEST_PAUSE)
@@ -70,13 +70,15 @@ class Idleness:
             for informer in running._informers:
                 yield label, informer
 
-    def _world(self) -> Hashable:
-        """What could make a failed run end otherwise."""
-        cached = tuple(frozenset(_cached(informer).items()) for _, informer in self._informers())
-        return cached, self._rules.spent
+    def _inputs(self) -> Hashable:
+        """The state whose change could make a failed reconcile succeed: caches and fault counts."""
+        cached = tuple(
+            frozenset(_cached_versions(informer).items()) for _, informer in self._informers()
+        )
+        return cached, self._rules.counted_hits
 
-    def _runs(self) -> Hashable:
-        # Leases are renewed for ever.
+    def _activity(self) -> Hashable:
+        # Lease renewals never stop, so they do not count as activity.
         writes = sum(
             bool(each.reply) and each.plural != Lease.resource.plural
             for each in self._relay.requests
@@ -84,7 +86,7 @@ class Idleness:
         return writes, tuple(each.queue.stats.adds for each in self._controllers())
 
     def _retry_now(self) -> bool:
-        """Skip the back-off of failed runs. Returns whether there were any."""
+        """Requeue failed reconciles without their back-off. Returns whether there were any."""
         found = False
         for queue in (controller.queue for controller in self._controllers()):
             for key in queue._backoff.keys() & queue._timers.keys():
@@ -96,23 +98,23 @@ class Idleness:
     def _busy(self) -> str | None:
         if self._relay.in_flight:
             return "a write has not been answered"
-        cut_off = bool(self._rules.find("outage", None) or self._rules.struck("refuse"))
-        blind = cut_off or any(watch.held for watch in self._relay.watches)
+        blocked = bool(self._rules.find("outage", None) or self._rules.hit_targets("refuse"))
+        events_blocked = blocked or any(watch.held for watch in self._relay.watches)
         for controller in self._controllers():
             name, guard = controller.name, controller._guard
             if not controller.queue.idle:
-                return f"a run of {name} is due or has not ended"
-            if guard._doubts and not cut_off:
-                return f"{name} is learning the outcome of a write"
-            if (guard._waits or controller._paused) and not blind:
+                return f"a reconcile of {name} is due or has not ended"
+            if guard._doubts and not blocked:
+                return f"{name} is finding out whether a write without a reply was applied"
+            if (guard._waits or controller._paused) and not events_blocked:
                 return f"{name} waits for a cache"
             if controller._recorder._backlog._unfinished_tasks:  # type: ignore[attr-defined]
                 return f"{name} has events to send"
-        if self._managers and not cut_off and not any(m.leading for m in self._managers.values()):
+        if self._managers and not blocked and not any(m.leading for m in self._managers.values()):
             return "no manager is the leader"
         return None
 
-    async def _behind(self) -> str | None:
+    async def _lagging_cache(self) -> str | None:
         for label, informer in list(self._informers()):
             plural = informer.kind.resource.plural
             routes = [Route.to(verb, informer.kind) for verb in ("LIST", "WATCH")]
@@ -122,19 +124,18 @@ class Idleness:
                 if (watch.client, watch.route) == (label, routes[1]) and _feeds_a_cache(watch)
             ]
             if len(watches) < len(informer._feeds):
-                if self._rules.find("outage", None) or set(routes) & {
-                    *self._rules.struck("refuse")
-                }:
+                refused = set(routes).intersection(self._rules.hit_targets("refuse"))
+                if refused or self._rules.find("outage", None):
                     continue
                 return f"{plural} are not being watched"
             if any(watch.held for watch in watches):
                 if not all(_has_applied(informer, watch) for watch in watches):
                     return f"an event of {plural} is on its way"
-            elif await self._stored(informer) != _cached(informer):
+            elif await self._stored_versions(informer) != _cached_versions(informer):
                 return f"the cache of {plural} differs from the server"
         return None
 
-    async def _stored(self, informer: Informer[Any]) -> dict[str, str]:
+    async def _stored_versions(self, informer: Informer[Any]) -> dict[str, str]:
         rewriters = self._rules.find("rewrite_versions", Route.to("LIST", informer.kind).kind)
         versions = {}
         for source in (feed._source for feed in informer._feeds):
@@ -146,23 +147,23 @@ class Idleness:
             )
             for raw in listing.raw:
                 for _, rewriter in rewriters:
-                    raw = rewriter.outward(raw)
+                    raw = rewriter.rewrite_reply(raw)
                 metadata = msgspec.json.decode(raw)["metadata"]
                 versions[metadata["uid"]] = metadata["resourceVersion"]
         return versions
 
 
-def _cached(informer: Informer[Any]) -> dict[str, str]:
+def _cached_versions(informer: Informer[Any]) -> dict[str, str]:
     return {each.metadata.uid: each.metadata.resource_version for each in informer.store.entries()}
 
 
 def _feeds_a_cache(watch: Watch) -> bool:
     lasting = int(watch.query.get("timeoutSeconds", _PROBE_SECONDS)) >= _PROBE_SECONDS
-    return lasting and watch.ending in (None, "silence") and not watch.doomed
+    return lasting and watch.ending in (None, "silence") and not watch.error_is_next
 
 
 def _has_applied(informer: Informer[Any], watch: Watch) -> bool:
-    """Whether the last event that got through has reached the store."""
+    """Whether the last event that the proxy delivered has reached the informer's store."""
     if watch.last is None:
         return True
     version = msgspec.json.decode(watch.last)["object"]["metadata"]["resourceVersion"]

@@ -1,4 +1,4 @@
-"""The checks on what decides a pod's node: selectors, node affinity, taints and tolerations."""
+"""Validation of scheduling fields: node selectors, node affinity, taints and tolerations."""
 
 from lagproof.apiserver.kinds import meta
 from lagproof.apiserver.validation import DNS_SUBDOMAIN, LABEL_VALUE, QUALIFIED_NAME, Field
@@ -13,10 +13,10 @@ def validate_taints(taints: Field) -> None:
         taint["value"].matches(LABEL_VALUE)
         if taint["effect"].required():
             taint["effect"].one_of(*_EFFECTS)
-        taint.holding((taint["key"].value, taint["effect"].value)).unique(seen)
+        taint.with_value((taint["key"].value, taint["effect"].value)).unique(seen)
 
 
-def validate_placement(spec: Field) -> None:
+def validate_scheduling(spec: Field) -> None:
     meta.validate_labels(spec["nodeSelector"])
     for toleration in spec["tolerations"]:
         _validate_toleration(toleration)
@@ -40,7 +40,7 @@ def _validate_toleration(toleration: Field) -> None:
         effect.invalid("must be NoExecute when tolerationSeconds is set")
     if operator.value != "Exists":
         # Kubernetes reports a bad value under `operator`.
-        operator.holding(toleration["value"].value).matches(LABEL_VALUE)
+        operator.with_value(toleration["value"].value).matches(LABEL_VALUE)
         if not toleration["key"]:
             operator.invalid("must be Exists when there is no key")
     elif toleration["value"]:

@@ -43,13 +43,13 @@ _ABSENT = object()
 
 
 def check(schema: Field, *, root: bool = True) -> None:
-    """Put a schema in normal form, and note where it is not structural. Raises ShapeError."""
+    """Normalise a schema in place, and report where it is not structural. Raises ShapeError."""
     if not isinstance(schema.value, dict):
         raise ShapeError(schema.path, "an object", schema.value)
     normal = _KEYWORDS.conform(schema.value, schema.path)
     schema.value.clear()
     schema.value.update(normal)
-    noted = len(schema.causes)
+    earlier_errors = len(schema.causes)
 
     kind = schema["type"]
     kind.one_of(*_TYPES)
@@ -67,12 +67,12 @@ def check(schema: Field, *, root: bool = True) -> None:
         check(schema["items"], root=False)
     if isinstance(normal.get("additionalProperties"), dict):
         check(schema["additionalProperties"], root=False)
-    if schema["default"] and len(schema.causes) == noted:
+    if schema["default"] and len(schema.causes) == earlier_errors:
         validate(schema["default"], normal)
 
 
 def normalise(value: Any, schema: Json, *, resource: bool = False) -> Any:
-    """Without unknown fields and unwanted nulls, and with defaults. An object changes in place."""
+    """Prune unknown fields and disallowed nulls, and apply defaults. Objects change in place."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         return int(value)
     if isinstance(value, list) and (items := schema.get("items")):
@@ -99,8 +99,8 @@ def normalise(value: Any, schema: Json, *, resource: bool = False) -> Any:
 
 
 def _or_default(value: Any, schema: Json) -> Any:
-    wanting = value is None and not schema.get("nullable")
-    return copy.deepcopy(schema.get("default")) if wanting else value
+    needs_default = value is None and not schema.get("nullable")
+    return copy.deepcopy(schema.get("default")) if needs_default else value
 
 
 def _child(schema: Json, name: str) -> Json | None:
@@ -111,7 +111,7 @@ def _child(schema: Json, name: str) -> Json | None:
 
 def validate(field: Field, schema: Json, old: Any = _ABSENT) -> None:
     value = field.value
-    # What an update leaves alone stays valid under a schema that has become stricter.
+    # Validation ratcheting: an unchanged value stays valid if the schema has become stricter.
     if (type(value) is type(old) and value == old and not isinstance(value, dict | list)) or (
         value is None and schema.get("nullable")
     ):
@@ -139,7 +139,7 @@ def validate(field: Field, schema: Json, old: Any = _ABSENT) -> None:
 def _matches(pattern: str, text: str) -> bool:
     try:
         return re.search(pattern, text, re.ASCII) is not None
-    except re.error:  # Go knows classes that Python does not, such as \p{L}.
+    except re.error:  # Go has character classes that Python lacks, such as \p{L}.
         return True
 
 
@@ -161,9 +161,9 @@ def _validate_array(field: Field, schema: Json) -> None:
     for item in field:
         validate(item, schema.get("items") or {})
         if keys and isinstance(item.value, dict):
-            item.holding(repr([item.value.get(key) for key in keys])).unique(seen)
+            item.with_value(repr([item.value.get(key) for key in keys])).unique(seen)
         elif schema.get("x-kubernetes-list-type") == "set":
-            item.holding(repr(item.value)).unique(seen)
+            item.with_value(repr(item.value)).unique(seen)
 
 
 def _validate_size(field: Field, schema: Json, measure: str, unit: str) -> None:

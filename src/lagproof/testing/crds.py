@@ -10,14 +10,14 @@ import msgspec
 import yaml
 
 from lagproof.kube import AlreadyExists, Client, Json, NotFound, Object, Resource
-from lagproof.testing.faults.rules import PATIENCE
+from lagproof.testing.faults.rules import DEFAULT_TIMEOUT
 
-OURS = {"app.kubernetes.io/managed-by": "lagproof-testing"}
+MANAGED_BY_LABEL = {"app.kubernetes.io/managed-by": "lagproof-testing"}
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
-class Definition(Object):
+class CustomResourceDefinition(Object):
     resource = Resource(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",
@@ -33,27 +33,27 @@ def read(source: Source) -> list[Json]:
         name = os.fspath(source)
         with Path(source).open("rb") as file:  # PyYAML's errors then name the file and line.
             documents = list(yaml.safe_load_all(file))
-    kind = Definition.resource.kind
+    kind = CustomResourceDefinition.resource.kind
     if found := [d for d in documents if isinstance(d, dict) and d.get("kind") == kind]:
         return found
     raise ValueError(f"{name} holds no {kind}. For other objects, use `cluster.create`")
 
 
 async def install(client: Client, manifest: Json) -> None:
-    wanted = Definition.from_dict(manifest)
-    wanted.metadata.labels |= OURS
+    wanted = CustomResourceDefinition.from_dict(manifest)
+    wanted.metadata.labels |= MANAGED_BY_LABEL
     name = wanted.metadata.name
     try:
         stored = await client.create(wanted)
     except AlreadyExists:
-        stored = await client.get(Definition, name)
+        stored = await client.get(CustomResourceDefinition, name)
         if _schemas(stored.to_dict()) != _schemas(wanted.to_dict()):
-            if not OURS.items() <= stored.metadata.labels.items():
+            if not MANAGED_BY_LABEL.items() <= stored.metadata.labels.items():
                 raise ValueError(
-                    f"the cluster has another definition of {name}, which no test installed and "
+                    f"the cluster has a different CRD {name}, which no test installed and "
                     "none will change. Update or delete it, or use another cluster"
                 ) from None
-            stored = await client.patch(Definition, name, {"spec": manifest["spec"]})
+            stored = await client.patch(CustomResourceDefinition, name, {"spec": manifest["spec"]})
     await _until_served(client, stored.to_dict()["spec"])
 
 
@@ -77,9 +77,9 @@ async def _until_served(client: Client, spec: Json) -> None:
         return any(each["name"] == plural for each in discovered)
 
     try:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(DEFAULT_TIMEOUT):
             for root in roots:
                 while not await served(root):  # noqa: ASYNC110 (discovery cannot be watched)
                     await asyncio.sleep(0.02)
     except TimeoutError:
-        raise TimeoutError(f"{plural} are not served: see their definition's conditions") from None
+        raise TimeoutError(f"{plural} are not served: see the conditions of their CRD") from None

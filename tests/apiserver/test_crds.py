@@ -7,7 +7,7 @@ WIDGETS = "/apis/example.com/v1/namespaces/default/widgets"
 WIDGET = named("a") | {"apiVersion": "example.com/v1", "kind": "Widget"}
 
 
-async def test_a_definition_belongs_to_one_server(api):
+async def test_a_crd_belongs_to_one_server(api):
     await api.create(DEFINITIONS, definition("example.com"))
     assert await api.names(WIDGETS) == []
     async with ApiServer() as other, connect(other.url, other.token) as session:
@@ -29,7 +29,7 @@ async def test_a_built_in_kind_cannot_be_defined(api):
     assert "built in" in (await api.create(DEFINITIONS, body, code=400))["message"]
 
 
-async def test_a_deleted_definition_takes_its_objects_dependents_and_can_come_back(api):
+async def test_a_deleted_crd_deletes_its_objects_dependents_and_can_be_recreated(api):
     await api.create(DEFINITIONS, definition("example.com"))
     uid = (await api.create(WIDGETS, WIDGET))["metadata"]["uid"]
     owner = {"apiVersion": "example.com/v1", "kind": "Widget", "name": "a", "uid": uid}

@@ -24,7 +24,7 @@ async def make(api, name, *owners, blocking=False, **metadata):
 
 
 async def collector_has_seen_all(api):
-    """The real collector takes a kind's events in order, so one collected stray proves it."""
+    """The real collector works in order, so it has caught up once it deletes a new orphan."""
     stray = await make(api, "stray", named("absent", uid="00000000-0000-0000-0000-000000000000"))
     await api.gone("configmaps", stray)
 
@@ -42,7 +42,7 @@ async def test_background_deletion_removes_the_owner_first_and_cascades(api):
     assert order == sorted(order)
 
 
-async def test_a_new_owner_of_the_same_name_saves_nothing(api):
+async def test_a_new_owner_of_the_same_name_does_not_keep_the_dependents(api):
     former = await make(api, "owner")
     await api.delete("configmaps/owner")
     await make(api, "owner")

@@ -1,15 +1,15 @@
-"""CustomResourceDefinitions, and the kind that each describes."""
+"""CustomResourceDefinitions (CRDs), and the kind that each one defines."""
 
 from collections.abc import Iterable
 
 from lagproof.apiserver import status
-from lagproof.apiserver.kinds import meta, schema
+from lagproof.apiserver.kinds import crd_schema, meta
 from lagproof.apiserver.kinds.kind import Kind
 from lagproof.apiserver.shape import BOOL, OBJECT, STR, STRINGS, ListOf, always, now, struct
 from lagproof.apiserver.status import Json
 from lagproof.apiserver.validation import DNS_SUBDOMAIN, SERVICE_NAME, Field
 
-CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
+CLEANUP_FINALIZER = "customresourcecleanup.apiextensions.k8s.io"
 
 _NAMES = always(
     struct(plural=STR, singular=STR, kind=STR, listKind=STR, shortNames=STRINGS, categories=STRINGS)
@@ -24,20 +24,20 @@ _VERSION = struct(
 )
 
 
-def _default(definition: Json) -> None:
-    spec = definition["spec"]
+def _default(crd: Json) -> None:
+    spec = crd["spec"]
     spec.setdefault("conversion", {"strategy": "None"})
     if kind := spec["names"].get("kind"):
         meta.set_defaults(spec["names"], singular=kind.lower(), listKind=f"{kind}List")
 
 
-def _establish(definition: Field, old: Json | None, others: Iterable[Json]) -> None:
-    """Kubernetes does this a moment after the write."""
-    spec, state = definition.value["spec"], definition.value["status"]
+def _establish(crd: Field, old: Json | None, others: Iterable[Json]) -> None:
+    """Accept the CRD's names and mark it Established. Kubernetes does this after the write."""
+    spec, state = crd.value["spec"], crd.value["status"]
     for other in (each["spec"] for each in others):
         same = other["group"] == spec.get("group")
         if same and other["names"]["kind"] == spec["names"].get("kind"):
-            definition["spec"]["names"]["kind"].invalid("is in use in this group")
+            crd["spec"]["names"]["kind"].invalid("is in use in this group")
     state["acceptedNames"] = spec["names"]
     stored = [each.get("name") for each in spec.get("versions", ()) if each["storage"]]
     state["storedVersions"] = list(dict.fromkeys([*state.get("storedVersions", ()), *stored]))
@@ -49,8 +49,8 @@ def _establish(definition: Field, old: Json | None, others: Iterable[Json]) -> N
         ]
 
 
-def _validate(definition: Field, old: Json | None) -> None:
-    spec, name = definition["spec"], definition["metadata"]["name"]
+def _validate(crd: Field, old: Json | None) -> None:
+    spec, name = crd["spec"], crd["metadata"]["name"]
     group, names = spec["group"], spec["names"]
     if group.required():
         group.matches(DNS_SUBDOMAIN)
@@ -61,7 +61,7 @@ def _validate(definition: Field, old: Json | None) -> None:
     if names["plural"].required():
         names["plural"].matches(SERVICE_NAME)
     if names["kind"].required():
-        names["kind"].holding(names["kind"].value.lower()).matches(SERVICE_NAME)
+        names["kind"].with_value(names["kind"].value.lower()).matches(SERVICE_NAME)
     if spec["scope"].required():
         spec["scope"].one_of("Cluster", "Namespaced")
     if old:
@@ -73,17 +73,17 @@ def _validate(definition: Field, old: Json | None) -> None:
         spec["versions"].invalid("exactly one must be the storage version")
     elif [version["served"] for version in versions] != [each["storage"] for each in versions]:
         raise status.not_offered("conversion: serve the storage version, and no other")
-    elif len(definition["status"]["storedVersions"].value) > 1:
+    elif len(crd["status"]["storedVersions"].value) > 1:
         raise status.not_offered("conversion: keep the storage version")
     for version in spec["versions"]:
         if version["name"].required():
             version["name"].matches(SERVICE_NAME)
         root = version["schema"]["openAPIV3Schema"]
         if root.required():
-            schema.check(root)
+            crd_schema.check(root)
 
 
-DEFINITION = Kind(
+CRD = Kind(
     name="CustomResourceDefinition",
     plural="customresourcedefinitions",
     group="apiextensions.k8s.io",
@@ -102,22 +102,22 @@ DEFINITION = Kind(
     allocate=_establish,
     validate=_validate,
     initial_status=lambda _: {},
-    generation_covers=lambda definition: definition["spec"],
+    generation_fields=lambda crd: crd["spec"],
     update_needs_version=True,
 )
 
 
-def described_by(definition: Json) -> Kind:
-    spec, names = definition["spec"], definition["spec"]["names"]
+def kind_defined_by(crd: Json) -> Kind:
+    spec, names = crd["spec"], crd["spec"]["names"]
     version = next(each for each in spec["versions"] if each["storage"])
     root = version["schema"]["openAPIV3Schema"]
     selectable = [each["jsonPath"].lstrip(".") for each in version.get("selectableFields", ())]
 
     def default(obj: Json) -> None:
-        schema.normalise(obj, root, resource=True)
+        crd_schema.normalise(obj, root, resource=True)
 
     def validate(obj: Field, old: Json | None) -> None:
-        schema.validate(obj, root, old)
+        crd_schema.validate(obj, root, old)
 
     return Kind(
         name=names["kind"],
@@ -132,7 +132,7 @@ def described_by(definition: Json) -> Kind:
         shape=meta.top_level(),
         default=default,
         validate=validate,
-        generation_covers=lambda obj: obj | {"metadata": None},
+        generation_fields=lambda obj: obj | {"metadata": None},
         update_needs_version=True,
-        definition=definition["metadata"]["name"],
+        crd_name=crd["metadata"]["name"],
     )

@@ -1,4 +1,4 @@
-"""PodDisruptionBudgets, and the Eviction that asks one for leave."""
+"""PodDisruptionBudgets, and the body of an eviction request."""
 
 from lagproof.apiserver.kinds import meta
 from lagproof.apiserver.kinds.kind import Kind
@@ -20,18 +20,18 @@ from lagproof.apiserver.validation import PATH_SEGMENT, Field
 _COUNTS = ("disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods")
 
 
-def _default(budget: Json) -> None:
-    for condition in budget["status"].get("conditions", ()):
+def _default(pdb: Json) -> None:
+    for condition in pdb["status"].get("conditions", ()):
         meta.set_defaults(condition, reason="", message="")
 
 
-def _validate(budget: Field, _: Json | None) -> None:
-    spec, status = budget["spec"], budget["status"]
+def _validate(pdb: Field, _: Json | None) -> None:
+    spec, status = pdb["spec"], pdb["status"]
     bounds = spec.given(("minAvailable", "maxUnavailable"))
     if len(bounds) > 1:
         spec.invalid("cannot have both minAvailable and maxUnavailable")
     for bound in bounds:
-        bound.share()
+        bound.int_or_percent_up_to_100()
     meta.validate_selector(spec["selector"])
     spec["unhealthyPodEvictionPolicy"].one_of("AlwaysAllow", "IfHealthyBudget")
     for count in status.given(_COUNTS):
@@ -42,7 +42,7 @@ def _validate(budget: Field, _: Json | None) -> None:
         condition["lastTransitionTime"].required()
 
 
-BUDGET = Kind(
+PDB = Kind(
     name="PodDisruptionBudget",
     plural="poddisruptionbudgets",
     group="policy",
@@ -70,7 +70,7 @@ BUDGET = Kind(
     default=_default,
     validate=_validate,
     initial_status=lambda _: dict.fromkeys(_COUNTS, 0),
-    generation_covers=lambda budget: budget["spec"],
+    generation_fields=lambda pdb: pdb["spec"],
     update_needs_version=True,
 )
 

@@ -1,4 +1,4 @@
-"""PersistentVolumeClaims. There are no volumes, so nothing binds them."""
+"""PersistentVolumeClaims. No volume controller runs here, so nothing binds them."""
 
 from lagproof.apiserver import quantity
 from lagproof.apiserver.kinds import meta
@@ -20,19 +20,19 @@ from lagproof.apiserver.validation import DNS_SUBDOMAIN, Field
 _MODES = ("ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod")
 
 
-def _default(claim: Json) -> None:
-    claim["spec"].setdefault("volumeMode", "Filesystem")
-    claim["status"].setdefault("phase", "Pending")
+def _default(pvc: Json) -> None:
+    pvc["spec"].setdefault("volumeMode", "Filesystem")
+    pvc["status"].setdefault("phase", "Pending")
 
 
-def validate_claim_spec(spec: Field) -> None:
+def validate_pvc_spec(spec: Field) -> None:
     modes = spec["accessModes"]
     modes.required()
     for mode in modes:
-        modes.holding(mode.value).one_of(*_MODES)
+        modes.with_value(mode.value).one_of(*_MODES)
     if {"ReadWriteOncePod"} < set(_MODES).intersection(modes.value or ()):
         modes.forbidden("ReadWriteOncePod cannot be combined with another mode")
-    storage = spec["resources"].entry("storage").holding(_storage(spec.value))
+    storage = spec["resources"].entry("storage").with_value(_storage(spec.value))
     if storage.required() and quantity.amount(storage.value) <= 0:
         storage.invalid("must be greater than zero")
     if spec["storageClassName"].value:
@@ -45,20 +45,20 @@ def _storage(spec: Json) -> str:
     return str(spec["resources"].get("requests", {}).get("storage", ""))
 
 
-def _validate(claim: Field, old: Json | None) -> None:
-    spec = claim["spec"]
-    validate_claim_spec(spec)
+def _validate(pvc: Field, old: Json | None) -> None:
+    spec = pvc["spec"]
+    validate_pvc_spec(spec)
     if old is None:
         return
     before = old["spec"]
-    free = {name for name in ("volumeName", "storageClassName") if name not in before}
+    mutable = {name for name in ("volumeName", "storageClassName") if name not in before}
     if old["status"]["phase"] == "Bound":
-        free |= {"resources", "volumeAttributesClassName"}
-    if any(spec[name].value != before.get(name) for name in {*spec.value, *before} - free):
-        spec.forbidden("is immutable, except for the resources of a bound claim")
+        mutable |= {"resources", "volumeAttributesClassName"}
+    if any(spec[name].value != before.get(name) for name in {*spec.value, *before} - mutable):
+        spec.forbidden("is immutable, except for the resources of a bound PVC")
 
 
-CLAIM = Kind(
+PVC = Kind(
     name="PersistentVolumeClaim",
     plural="persistentvolumeclaims",
     short_names=("pvc",),
