@@ -87,11 +87,13 @@ async def main(peers, rounds, folder):
     make_certificate(folder)
     runs = {(name, SMALL): [] for name in OURS + CONTEXT + PEERS}
     runs |= {(name, LARGE): [] for name in OURS}
-    for _ in range(rounds):  # Interleaved, so that a busy spell falls on all alike.
+    for _ in range(
+        rounds
+    ):  # Interleaved, so that other load on the machine affects all clients equally.
         for (name, pods), results in runs.items():
             python = peers if name in PEERS else sys.executable
             results.append(await cost(python, name, pods, folder))
-    # A busy machine only ever adds, so the least of each is the nearest to the truth.
+    # Other load can only slow a round down, so take the minimum of each figure.
     costs = {
         run: {figure: min(each[figure] for each in results) for figure in FIGURES}
         for run, results in runs.items()

@@ -29,7 +29,7 @@ manager = Manager()
 async def reconcile(pool: Pool, ctx: Context) -> None:
     if pool.metadata.terminating:
         return
-    # This count is never short of an earlier run's creates, however late the watch is.
+    # This list includes every pod that an earlier reconcile created, however late the watch is.
     workers = [pod for pod in ctx.owned(Pod) if not pod.metadata.terminating]
     for _ in range(pool.spec.size - len(workers)):
         await ctx.create(new_worker(pool))

@@ -9,7 +9,7 @@ from lagproof.kube import ObjectMeta, Pod
 
 
 @pytest.fixture(autouse=True)
-async def definition(cluster):
+async def crd(cluster):
     await cluster.install(Path(__file__).with_name("crd.yaml"))
 
 

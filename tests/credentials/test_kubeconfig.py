@@ -83,7 +83,7 @@ async def test_certificates_come_as_data_or_as_files_beside_the_kubeconfig(
     assert await caller(write_config(user, {"certificate-authority": "keys/ca.crt"})) == "bob"
 
 
-async def test_a_token_file_outranks_a_token_which_outranks_a_plugin(
+async def test_a_token_file_overrides_a_token_which_overrides_a_plugin(
     tmp_path, write_config, caller
 ):
     (tmp_path / "token").write_bytes("from-file\r\n".encode("utf-8-sig"))

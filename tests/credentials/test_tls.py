@@ -20,7 +20,7 @@ async def test_an_unknown_server_never_gets_the_token(pki, door, write_config, c
     assert door.callers == []
 
 
-async def test_twin_without_verification_it_does(door):
+async def test_control_without_verification_it_does(door):
     careless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     careless.check_hostname, careless.verify_mode = False, ssl.CERT_NONE
     async with Client(door.url, "s3cret", careless) as client:

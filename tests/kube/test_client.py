@@ -179,7 +179,7 @@ async def test_a_revision_that_holds_shell_syntax_can_be_renumbered(api):
     assert (await api.client.update(made)).data == data
 
 
-async def test_evict_spares_a_namesake(api):
+async def test_evict_skips_a_new_pod_of_the_same_name(api):
     first = await api.create(pod("a"))
     await api.delete(Pod, "a")
     second = await api.create(pod("a", nodeName="node"))

@@ -11,8 +11,8 @@ from lagproof.kube import (
     Container,
     EndpointSlice,
     LabelSelector,
+    LabelSelectorRequirement,
     Pod,
-    Requirement,
     Secret,
 )
 
@@ -90,7 +90,7 @@ def test_a_secret_is_decoded_but_not_shown():
     ],
 )
 def test_selector_operators(operator, values, text, matching):
-    selector = LabelSelector(match_expressions=[Requirement("a", operator, values)])
+    selector = LabelSelector(match_expressions=[LabelSelectorRequirement("a", operator, values)])
     assert str(selector) == text
     assert [each for each in ({}, {"a": "1"}, {"a": "2"}) if selector.matches(each)] == matching
 

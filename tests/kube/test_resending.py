@@ -61,14 +61,14 @@ async def test_a_throttled_write_is_sent_again_no_sooner_than_asked(waits):
     assert list(map(int, waits)) == [1, 5]
 
 
-async def test_so_is_a_watch_and_the_time_may_be_a_date(waits):
+async def test_a_throttled_watch_is_retried_and_retry_after_may_be_a_date(waits):
     past = format_datetime(datetime.now(UTC) - timedelta(hours=1), usegmt=True)
     async with answering((429, past), (200, None)) as (client, bodies), client.watch(ConfigMap):
         assert (len(bodies), waits) == (2, [0])
 
 
 @pytest.mark.parametrize(("wait", "sent"), [("0", 11), ("1", 11), ("12", 3), ("3600", 1)])
-async def test_patience_ends_after_ten_repeats_or_thirty_seconds(waits, wait, sent):
+async def test_retries_stop_after_ten_attempts_or_thirty_seconds(waits, wait, sent):
     async with answering((429, wait)) as (client, bodies):
         with pytest.raises(TooManyRequests) as refusal:
             await client.create(config_map("a"))

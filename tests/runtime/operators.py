@@ -16,7 +16,7 @@ def managing(api, reconcile, **options):
 
 
 async def poke(api, running, name="owner"):
-    """Give the owner a reason to run, and wait until it has run or been put off."""
+    """Give the owner a reason to reconcile, and wait until it was reconciled or postponed."""
     version = (await api.get(Secret, name)).metadata.resource_version
     await api.patch(Secret, name, {"metadata": {"labels": {"poked": version}}})
     await api.settle(running, Secret)
@@ -34,4 +34,4 @@ async def eventually(holds):
 
 
 async def nothing(*args, **kwargs):
-    """Stands in for a protection that a twin test turns off."""
+    """Stands in for a protection that a control test turns off."""

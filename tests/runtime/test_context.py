@@ -20,8 +20,8 @@ from lagproof.kube import (
     Status,
 )
 from lagproof.runtime import INDEXES, Controller, Informer, Manager, recorder
-from lagproof.runtime.guard import Guard
-from lagproof.runtime.naming import Names
+from lagproof.runtime.gate import ReadYourWritesGate
+from lagproof.runtime.naming import NameGenerator
 from lagproof.testing import definitions
 from tests.runtime.operators import (
     child,
@@ -151,7 +151,7 @@ async def test_a_patch_that_names_a_version_is_held_to_it(api):
     assert isinstance(await once(api, lambda ctx: ctx.patch(old, patch)), Conflict)
 
 
-async def test_a_patch_spares_a_namesake(api):
+async def test_a_patch_skips_a_new_object_of_the_same_name(api):
     old = await api.create(config_map("a"))
     await api.delete(ConfigMap, "a")
     await api.create(config_map("a"))
@@ -162,7 +162,7 @@ async def test_a_patch_spares_a_namesake(api):
 def test_a_generated_name_says_nothing_of_a_secrets_contents():
     metadata = ObjectMeta(generate_name="login-")
     secrets = [Secret(metadata=metadata, data={"password": each}) for each in (b"a", b"b")]
-    assert len({Names("seed").next(each) for each in secrets}) == 1
+    assert len({NameGenerator("seed").next(each) for each in secrets}) == 1
 
 
 async def test_generated_names_differ_and_fit(api):
@@ -299,7 +299,7 @@ async def test_the_cache_is_read_in_the_owners_namespace(embedded):
     assert [each and each.metadata.uid for each in seen] == [made.metadata.uid, None]
 
 
-async def test_a_missing_subresource_does_not_pass_for_the_owners_deletion(api, caplog):
+async def test_a_missing_subresource_does_not_count_as_the_owners_deletion(api, caplog):
     async def reconcile(secret, ctx):
         await ctx.patch(secret, {"status": {}}, subresource="status")
 
@@ -405,7 +405,7 @@ def items_kept_by(root):
 @guarded_or_not
 async def test_the_bookkeeping_stays_flat_as_owners_come_and_go(embedded, guarded, monkeypatch):
     if not guarded:
-        monkeypatch.setattr(Guard, "clear", lambda self, key: self._unpark(key))
+        monkeypatch.setattr(ReadYourWritesGate, "clear", lambda self, key: self._unpark(key))
     monkeypatch.setattr(recorder, "_REMEMBERED_OBJECTS", 5)
     api = embedded
 

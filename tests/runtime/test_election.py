@@ -7,7 +7,7 @@ import pytest
 
 from lagproof.kube import ConfigMap, Forbidden, Lease, Secret
 from lagproof.runtime import LeaderElection, LeaderElector, LeadershipLost, Running, background
-from lagproof.runtime.guard import Guard
+from lagproof.runtime.gate import ReadYourWritesGate
 from lagproof.testing.faults import FaultProxy
 from tests.runtime.operators import (
     child,
@@ -155,7 +155,7 @@ async def test_a_create_in_flight_when_the_lease_runs_out_is_not_made_twice(
 ):
     if not guarded:
         seeds = iter(range(1000))
-        monkeypatch.setattr(Guard, "seed", lambda self, owner: str(next(seeds)))
+        monkeypatch.setattr(ReadYourWritesGate, "seed", lambda self, owner: str(next(seeds)))
 
     async def first_leader():
         async with candidate(api, keep_one_child).running(api.lagging):
@@ -256,7 +256,7 @@ def test_a_deadline_that_outlasts_the_lease_is_refused():
 
 
 @pytest.mark.parametrize("slow", ["secret", "other"], ids=["its own run", "another controller's"])
-async def test_a_run_that_is_slow_to_end_keeps_no_write_alive(embedded, slow, monkeypatch):
+async def test_a_reconcile_that_is_slow_to_end_keeps_no_write_alive(embedded, slow, monkeypatch):
     api, create = embedded, embedded.lagging.create
     throttled, retry, started, cleaning, cleaned, ended = (asyncio.Event() for _ in range(6))
 

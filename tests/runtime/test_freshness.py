@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from lagproof.kube import ConfigMap, Listing, ObjectMeta, Secret
-from lagproof.runtime import Informer, audit
+from lagproof.runtime import Informer, freshness_checker
 from tests.support.objects import config_map
 
 # A kind is large if it does not fit a page, and must then be checked without reading it.
@@ -48,9 +48,11 @@ async def test_a_silently_dead_watch_is_replaced_with_no_relist(api, page_size):
         assert later_pages(api) == pages
 
 
-async def test_twin_a_dead_watch_that_is_not_replaced_stays_behind(api, monkeypatch):
+async def test_control_a_dead_watch_that_is_not_replaced_stays_behind(api, monkeypatch):
     noticed = asyncio.Queue()
-    monkeypatch.setattr(audit.Auditor, "_replace_watch", lambda self: noticed.put_nowait(None))
+    monkeypatch.setattr(
+        freshness_checker.FreshnessChecker, "_replace_watch", lambda self: noticed.put_nowait(None)
+    )
     async with running(api, max_staleness=0.4) as informer:
         await api.faults.silence_watch(ConfigMap)
         await api.create(config_map("d"))
@@ -93,7 +95,7 @@ async def test_a_cache_is_stale_while_events_are_held_back(api, page_size, limit
         assert names(informer) == "abcd"
 
 
-async def test_twin_with_no_limit_a_cache_that_is_behind_passes_for_fresh(api):
+async def test_control_with_no_limit_a_cache_that_is_behind_counts_as_fresh(api):
     async with running(api, max_staleness=None) as informer:
         with api.faults.hold_watch(ConfigMap):
             await api.create(config_map("d"))
@@ -125,7 +127,7 @@ async def test_catching_up_passes_writes_that_bring_no_event(api, page_size):
         assert names(informer) == "abcoutside"
 
 
-async def test_a_bookmark_spares_a_large_kind_the_relist_when_catching_up(embedded):
+async def test_a_bookmark_skips_a_large_kind_the_relist_when_catching_up(embedded):
     async with running(embedded, page_size=2) as informer:
         pages = later_pages(embedded)
         await write_elsewhere(embedded)
@@ -133,7 +135,7 @@ async def test_a_bookmark_spares_a_large_kind_the_relist_when_catching_up(embedd
         assert later_pages(embedded) == pages
 
 
-async def test_a_change_that_keeps_the_count_does_not_pass_the_census(api):
+async def test_a_change_that_keeps_the_count_does_not_pass_the_snapshot(api):
     async with running(api) as informer:
         with api.faults.hold_watch(ConfigMap):
             edited = await api.patch(ConfigMap, "a", {"data": {"key": "new"}})
@@ -141,7 +143,7 @@ async def test_a_change_that_keeps_the_count_does_not_pass_the_census(api):
             assert informer.store.get(edited.metadata.key).data == {"key": "new"}
 
 
-async def test_events_that_a_census_overtook_do_not_take_the_cache_back(api):
+async def test_events_that_a_snapshot_overtook_do_not_take_the_cache_back(api):
     async with running(api) as informer:
         changes = []
         informer.subscribe(changes.append)

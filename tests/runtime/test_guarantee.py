@@ -14,10 +14,10 @@ from lagproof.runtime import (
     Informer,
     MalformedVersion,
     Store,
-    guard,
+    gate,
 )
-from lagproof.runtime.guard import Guard
-from lagproof.runtime.ledger import Ledger
+from lagproof.runtime.gate import ReadYourWritesGate
+from lagproof.runtime.write_tracker import WriteTracker
 from tests.runtime.operators import (
     child,
     eventually,
@@ -35,7 +35,7 @@ from tests.support.objects import config_map, pod
 @pytest.fixture(autouse=True)
 def endless_patience(monkeypatch):
     """So that no test passes only because a stalled owner was rescued in the end."""
-    monkeypatch.setattr(guard, "PATIENCE", 3600)
+    monkeypatch.setattr(gate, "CATCH_UP_AFTER", 3600)
 
 
 def selecting(api, reconcile):
@@ -57,13 +57,13 @@ def counting(seen):
 async def test_a_write_that_brings_no_event_never_stalls(api, write, guarded, monkeypatch):
     def expect_an_event(self, obj):
         """As a controller that counts on hearing of each of its writes."""
-        seen = self._guard.informers[ConfigMap.resource].store.resource_version
-        self._guard.writes.wrote_at(*self._owner, ConfigMap.resource, str(int(seen) + 1))
+        seen = self._gate.informers[ConfigMap.resource].store.resource_version
+        self._gate.writes.wrote_at(*self._owner, ConfigMap.resource, str(int(seen) + 1))
         return obj
 
     if not guarded:
-        monkeypatch.setattr(Ledger, "selects", lambda self, obj: True)
-        monkeypatch.setattr(Ledger, "saw", expect_an_event)
+        monkeypatch.setattr(WriteTracker, "selects", lambda self, obj: True)
+        monkeypatch.setattr(WriteTracker, "saw", expect_an_event)
     runs = []
 
     async def reconcile(secret, ctx):
@@ -139,7 +139,7 @@ async def test_an_object_moved_out_of_the_selector_is_not_seen_again(
 async def test_a_recreated_owner_does_not_inherit_the_wait(api, guarded, monkeypatch):
     if not guarded:
         ensure_ready = ConsistencyStore.ensure_ready
-        monkeypatch.setattr(Guard, "clear", lambda self, key: None)
+        monkeypatch.setattr(ReadYourWritesGate, "clear", lambda self, key: None)
         monkeypatch.setattr(
             ConsistencyStore, "ensure_ready", lambda self, key, uid: ensure_ready(self, key)
         )
@@ -156,7 +156,7 @@ async def test_a_recreated_owner_does_not_inherit_the_wait(api, guarded, monkeyp
 @pytest.mark.parametrize("lost", [False, True], ids=["answered", "reply lost"])
 async def test_an_owner_that_returns_to_its_selector_still_waits(api, lost, guarded, monkeypatch):
     if not guarded:
-        monkeypatch.setattr(Guard, "retire", Guard.clear)
+        monkeypatch.setattr(ReadYourWritesGate, "retire", ReadYourWritesGate.clear)
     seen = []
     manager = manager_of(api, counting(seen))
     manager.select(Secret, labels="!paused")
@@ -182,7 +182,7 @@ async def test_a_deleted_owner_behind_a_selector_is_forgotten_in_the_end(embedde
     manager = manager_of(api, keep_one_child)
     manager.select(Secret, labels="!paused")
     async with manager.running(api.lagging) as running:
-        writes = running._controllers["secret"]._guard.writes
+        writes = running._controllers["secret"]._gate.writes
         with api.faults.hold_watch(ConfigMap):
             await api.create(owner())
             await api.settle(running, Secret)
@@ -227,7 +227,7 @@ async def test_catching_up_wakes_the_owner_and_others_never_waited(api, guarded,
 
 @guarded_or_not
 async def test_a_long_wait_ends_in_proof_and_not_in_a_time_out(api, guarded, monkeypatch):
-    monkeypatch.setattr(guard, "PATIENCE", 0)
+    monkeypatch.setattr(gate, "CATCH_UP_AFTER", 0)
     if not guarded:
         monkeypatch.setattr(Informer, "catch_up", nothing)
     seen = []
@@ -290,7 +290,7 @@ def far_ahead(version):
 @guarded_or_not
 async def test_a_write_from_before_a_rewind_does_not_stall_its_owner(api, guarded, monkeypatch):
     if not guarded:
-        monkeypatch.setattr(Guard, "_rewound", lambda self, resource: None)
+        monkeypatch.setattr(ReadYourWritesGate, "_rewound", lambda self, resource: None)
     seen = []
     future = api.faults.rewrite_versions(ConfigMap, far_ahead)
     async with managing(api, counting(seen)) as running:
@@ -309,13 +309,13 @@ async def test_a_write_from_before_a_rewind_does_not_stall_its_owner(api, guarde
 
 @guarded_or_not
 @pytest.mark.parametrize("reply", ["arrives", "is lost"])
-async def test_a_write_after_an_unnoticed_rewind_does_not_pass_for_seen(
+async def test_a_write_after_an_unnoticed_rewind_does_not_count_as_seen(
     api, reply, guarded, monkeypatch
 ):
     if reply == "is lost":  # Then its version is learnt from a read.
         api.faults.drop_reply("POST", ConfigMap)
     if not guarded:
-        monkeypatch.setattr(Ledger, "checked", lambda self, target, request: request())
+        monkeypatch.setattr(WriteTracker, "checked", lambda self, target, request: request())
     seen = []
     future = api.faults.rewrite_versions(ConfigMap, far_ahead)
     async with managing(api, counting(seen)) as running:
@@ -331,7 +331,7 @@ async def test_a_write_after_an_unnoticed_rewind_does_not_pass_for_seen(
 @guarded_or_not
 async def test_a_malformed_version_in_a_reply_never_passes(api, guarded, monkeypatch, caplog):
     if not guarded:
-        monkeypatch.setattr(Guard, "distrust", lambda *args: None)
+        monkeypatch.setattr(ReadYourWritesGate, "require_catch_up", lambda *args: None)
     seen = []
 
     async def reconcile(secret, ctx):

@@ -20,7 +20,7 @@ from lagproof.kube import (
     TransportError,
     WatchEvent,
 )
-from lagproof.runtime import Informer, pacing
+from lagproof.runtime import Informer, timing
 from tests.support.objects import config_map
 
 
@@ -59,7 +59,7 @@ async def test_it_lists_in_pages_and_then_follows_its_selector(api):
     ]
 
 
-async def test_an_expired_watch_is_mended_by_one_atomic_relist(api):
+async def test_an_expired_watch_is_fixed_by_one_atomic_relist(api):
     await api.create(config_map("gone"))
     informer, views = informer_on(api, page_size=1), []
     async with informer.running():
@@ -117,7 +117,7 @@ async def test_a_refused_first_list_is_raised(embedded):
             pytest.fail("the block ran with an empty cache")
 
 
-async def test_a_later_refusal_is_logged_and_outlasted(embedded, caplog):
+async def test_a_later_refusal_is_logged_and_retried(embedded, caplog):
     async with informer_on(embedded).running() as informer:
         with embedded.faults.refuse("LIST", ConfigMap, 403):
             await embedded.faults.expire_watch(ConfigMap)
@@ -241,7 +241,7 @@ async def test_several_namespaces_share_a_store_and_keep_their_own_versions(api)
 
 
 async def test_a_long_relist_lets_others_run_and_shows_them_no_mixture(embedded, monkeypatch):
-    monkeypatch.setattr(pacing, "_SLICE", 0)
+    monkeypatch.setattr(timing, "_SLICE", 0)
     for number in range(40):
         await embedded.create(config_map(f"old-{number}"))
     informer, told, late, views = informer_on(embedded), [], [], []
@@ -287,7 +287,7 @@ async def test_it_runs_once_at_a_time_and_can_run_again(embedded):
 @pytest.mark.parametrize(
     "options", [{"namespace": ""}, {"namespace": []}, {"page_size": 0}, {"max_staleness": 0}]
 )
-def test_a_senseless_option_is_named(options):
+def test_an_invalid_option_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Informer(None, ConfigMap, **options)
 
@@ -296,7 +296,7 @@ def test_a_senseless_option_is_named(options):
 async def test_under_random_faults_its_changes_add_up_to_the_servers_state(
     embedded, seed, monkeypatch
 ):
-    monkeypatch.setattr(pacing, "_LONGEST_PAUSE", 0.01)
+    monkeypatch.setattr(timing, "_LONGEST_PAUSE", 0.01)
     api, chance = embedded, random.Random(seed)
     informer, replica, existing = informer_on(api, labels="in=yes", max_staleness=0.1), {}, set()
 

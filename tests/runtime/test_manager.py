@@ -152,7 +152,9 @@ async def test_no_length_of_time_counts_as_fresh(embedded, monkeypatch):
             assert len(await api.list(ConfigMap)) == 1
 
 
-async def test_a_failed_run_is_logged_and_retried_with_its_writes_remembered(embedded, caplog):
+async def test_a_failed_reconcile_is_logged_and_retried_with_its_writes_remembered(
+    embedded, caplog
+):
     api, runs = embedded, asyncio.Queue()
 
     async def reconcile(secret, ctx):
@@ -172,7 +174,7 @@ async def test_a_failed_run_is_logged_and_retried_with_its_writes_remembered(emb
     assert str(record.exc_info[1]) == "bad luck"
 
 
-async def test_a_write_that_its_run_gave_up_on_is_still_awaited(embedded):
+async def test_a_write_that_its_reconcile_gave_up_on_is_still_awaited(embedded):
     api, runs = embedded, asyncio.Queue()
 
     async def reconcile(secret, ctx):
@@ -185,11 +187,11 @@ async def test_a_write_that_its_run_gave_up_on_is_still_awaited(embedded):
     async with managing(api, reconcile):
         (first, spent), (second, _) = await runs.get(), await runs.get()
         assert (first, second) == (0, 1)
-        with pytest.raises(RuntimeError, match="run is over"):
+        with pytest.raises(RuntimeError, match="has expired"):
             await spent.create(config_map("late"))
 
 
-async def test_a_run_can_neither_end_its_worker_nor_outlast_the_block(embedded):
+async def test_a_reconcile_can_neither_end_its_worker_nor_outlast_the_block(embedded):
     runs, retried = asyncio.Queue(), asyncio.Event()
 
     async def reconcile(secret, ctx):
@@ -205,7 +207,7 @@ async def test_a_run_can_neither_end_its_worker_nor_outlast_the_block(embedded):
         assert await runs.get() is not await runs.get()
 
 
-async def test_a_run_can_ask_for_another(embedded):
+async def test_a_reconcile_can_ask_for_another(embedded):
     runs = asyncio.Queue()
 
     async def reconcile(secret, ctx):
@@ -217,7 +219,7 @@ async def test_a_run_can_ask_for_another(embedded):
         assert {await runs.get() for _ in range(3)} == {Key(embedded.namespace, "owner")}
 
 
-async def test_leaving_the_block_stops_a_run_in_progress_silently(embedded, caplog):
+async def test_leaving_the_block_stops_a_reconcile_in_progress_silently(embedded, caplog):
     started = asyncio.Future()
 
     async def reconcile(secret, ctx):

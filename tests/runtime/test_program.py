@@ -54,7 +54,7 @@ async def terminate(process):
             return
 
 
-async def test_sigterm_lets_a_run_finish_and_then_releases_the_lease(api, tmp_path):
+async def test_sigterm_lets_a_reconcile_finish_and_then_releases_the_lease(api, tmp_path):
     await api.create(owner())
     async with program(api, tmp_path) as process:
         with api.faults.hold_request("POST", ConfigMap) as held:
@@ -85,7 +85,7 @@ async def test_a_refusal_at_the_start_is_one_line_and_status_1(embedded, tmp_pat
     assert re.fullmatch(r"error: .*403.*\n", errors.decode())
 
 
-async def test_a_run_that_outlasts_the_grace_period_is_cancelled(embedded, caplog):
+async def test_a_reconcile_that_outlasts_the_grace_period_is_cancelled(embedded, caplog):
     stop = asyncio.Event()
 
     async def reconcile(secret, ctx):

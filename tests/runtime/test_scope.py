@@ -1,6 +1,6 @@
 import pytest
 
-from lagproof.kube import LabelSelector, Node, ObjectMeta, Pod, Requirement
+from lagproof.kube import LabelSelector, LabelSelectorRequirement, Node, ObjectMeta, Pod
 from lagproof.runtime import Informer
 from tests.support.objects import pod
 
@@ -12,7 +12,7 @@ SELECTORS = [
     {"labels": "!tier"},
     {"labels": "app in (web, db),tier notin (front)"},
     {"labels": {"app": "db"}},
-    {"labels": LabelSelector(match_expressions=[Requirement("tier", "Exists")])},
+    {"labels": LabelSelector(match_expressions=[LabelSelectorRequirement("tier", "Exists")])},
     {"fields": "metadata.name!=a"},
     {"fields": "spec.nodeName="},
     {"fields": "spec.nodeName==one,status.phase=Pending", "labels": "app"},

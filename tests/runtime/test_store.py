@@ -30,9 +30,9 @@ def test_an_entry_drops_managed_fields_and_nothing_else():
     assert body["novel"] == 1
 
 
-def test_a_reader_cannot_spoil_the_cache():
+def test_a_reader_cannot_corrupt_the_cache():
     store = store_at(1, entry("a", 1))
-    store.get(Key("", "a")).metadata.labels["spoilt"] = "yes"
+    store.get(Key("", "a")).metadata.labels["corruptt"] = "yes"
     assert store.objects()[0].metadata.labels == store.entries()[0].metadata.labels == {}
 
 
@@ -143,7 +143,7 @@ def test_a_deletion_is_awaited_by_uid(gone):
 
 
 @pytest.mark.parametrize("version", ["", "0", "01", "-1", "1e3", "abc", "²"])
-def test_a_malformed_version_never_passes_for_fresh(version):
+def test_a_malformed_version_never_counts_as_fresh(version):
     with pytest.raises(MalformedVersion):
         ConsistencyStore([store_at(1)]).wrote_at(OWNER, "uid", MAPS, version)
 

@@ -7,7 +7,7 @@ import pytest
 from msgspec import field
 
 from lagproof.kube import ConfigMap, Key, Model, Object
-from lagproof.runtime import Informer, MalformedVersion, audit, feed, source
+from lagproof.runtime import Informer, MalformedVersion, freshness_checker, listwatch, reflector
 from lagproof.runtime.store import UnfitObject
 from tests.support.objects import config_map
 
@@ -48,11 +48,11 @@ async def test_a_rewind_is_noticed_before_a_broken_watch_resumes(api):
     )
 
 
-async def test_twin_a_watch_that_resumes_unchecked_waits_in_the_future(api, monkeypatch):
+async def test_control_a_watch_that_resumes_unchecked_waits_in_the_future(api, monkeypatch):
     async def never_behind(self):
         return 2 * AHEAD
 
-    monkeypatch.setattr(source.Source, "head", never_behind)
+    monkeypatch.setattr(listwatch.ListWatch, "head", never_behind)
     async with restored(api) as (informer, rewinds):
         await api.faults.cut_watch(ConfigMap)
         await api.faults.until_sent("WATCH", ConfigMap, 2)
@@ -67,14 +67,14 @@ async def test_a_rewind_under_an_open_watch_is_noticed_by_the_next_check(api):
 
 
 @pytest.mark.parametrize("protected", [True, False], ids=["protected", "twin"])
-async def test_a_version_from_a_lost_history_does_not_pass_for_caught_up(
+async def test_a_version_from_a_lost_history_does_not_count_as_caught_up(
     api, protected, monkeypatch
 ):
     async def trusting(self, hurried):
-        return await self._source.head(), None
+        return await self._listwatch.head(), None
 
     if not protected:
-        monkeypatch.setattr(audit.Auditor, "_read", trusting)
+        monkeypatch.setattr(freshness_checker.FreshnessChecker, "_read", trusting)
     async with restored(api) as (informer, _):
         await informer.catch_up()
         assert names(informer) == ("a" if protected else "ab")
@@ -107,7 +107,7 @@ async def test_an_event_with_a_bad_version_is_not_applied_and_causes_a_relist(ap
     assert ("went back" if shown == "1" else "cannot be compared") in caplog.text
 
 
-async def test_twin_an_event_whose_version_is_believed_takes_the_store_back(api):
+async def test_control_an_event_whose_version_is_believed_takes_the_store_back(api):
     async with informer_on(api).running() as informer:
         store = informer.store
     watch = api.lagging.watch(
@@ -116,7 +116,7 @@ async def test_twin_an_event_whose_version_is_believed_takes_the_store_back(api)
     async with watch as events:
         with api.faults.rewrite_versions(ConfigMap, lambda _: "1"):
             written = await api.create(config_map("a"))
-            store.put(feed.Entry.parse(ConfigMap, (await anext(events)).raw))
+            store.put(reflector.Entry.parse(ConfigMap, (await anext(events)).raw))
     assert not store.has_reached(written.metadata.resource_version), "its writer would stall"
 
 
@@ -139,7 +139,7 @@ class Sized(Object, kw_only=True):
     data: Settings = field(default_factory=Settings)
 
 
-async def follow_past_an_unfit_object(api):
+async def follow_past_an_undecodable_object(api):
     await api.create(config_map("a", size="large"))
     informer = informer_on(api, Sized, indexes={"size": lambda entry: [entry.decode().data.size]})
     heard = []
@@ -152,7 +152,7 @@ async def follow_past_an_unfit_object(api):
 
 
 async def test_an_object_that_does_not_fit_its_model_stops_only_its_own_readers(api, caplog):
-    informer, heard = await follow_past_an_unfit_object(api)
+    informer, heard = await follow_past_an_undecodable_object(api)
     assert heard == [None, "c"]
     assert names(informer) == "ac", "leaving it out would pass for its deletion"
     assert [entry.metadata.name for entry in informer.store.indexed("size", 0)] == ["c"]
@@ -161,7 +161,7 @@ async def test_an_object_that_does_not_fit_its_model_stops_only_its_own_readers(
     assert "/b does not fit the model Sized" in caplog.text
 
 
-async def test_twin_an_unfit_object_takes_an_unguarded_informer_down(api, monkeypatch):
-    monkeypatch.setattr(feed, "tell", lambda subscriber, change: subscriber(change))
+async def test_control_an_undecodable_object_takes_an_unguarded_informer_down(api, monkeypatch):
+    monkeypatch.setattr(reflector, "notify", lambda subscriber, change: subscriber(change))
     with pytest.raises(UnfitObject):
-        await follow_past_an_unfit_object(api)
+        await follow_past_an_undecodable_object(api)

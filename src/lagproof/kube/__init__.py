@@ -9,30 +9,32 @@ from lagproof.kube.apps import (
     ReplicaSet,
     ReplicaSetSpec,
     ReplicaSetStatus,
-    RollingUpdate,
+    RollingUpdateDeployment,
 )
-from lagproof.kube.batch import Job, JobSpec, JobStatus, UncountedPods
+from lagproof.kube.batch import Job, JobSpec, JobStatus, UncountedTerminatedPods
 from lagproof.kube.client import Client, Labels, Listing, Patch, PatchType, Propagation, WatchEvent
 from lagproof.kube.containers import (
+    ConfigMapEnvSource,
+    ConfigMapKeySelector,
     Container,
     ContainerPort,
     EnvFromSource,
     EnvVar,
     EnvVarSource,
     ExecAction,
-    FieldRef,
     GRPCAction,
     HTTPGetAction,
     HTTPHeader,
-    KeyRef,
     Lifecycle,
     LifecycleHandler,
+    ObjectFieldSelector,
     Probe,
     Quantity,
-    ResourceFieldRef,
+    ResourceFieldSelector,
     ResourceRequirements,
+    SecretEnvSource,
+    SecretKeySelector,
     SleepAction,
-    SourceRef,
     TCPSocketAction,
     VolumeMount,
 )
@@ -54,10 +56,10 @@ from lagproof.kube.core import (
 )
 from lagproof.kube.daemonsets import (
     DaemonSet,
-    DaemonSetRollingUpdate,
     DaemonSetSpec,
     DaemonSetStatus,
-    DaemonSetStrategy,
+    DaemonSetUpdateStrategy,
+    RollingUpdateDaemonSet,
 )
 from lagproof.kube.errors import (
     AlreadyExists,
@@ -92,16 +94,16 @@ from lagproof.kube.meta import (
     now,
 )
 from lagproof.kube.pods import (
-    ContainerRunning,
     ContainerState,
+    ContainerStateRunning,
+    ContainerStateTerminated,
+    ContainerStateWaiting,
     ContainerStatus,
-    ContainerTerminated,
-    ContainerWaiting,
     Pod,
     PodIP,
+    PodReadinessGate,
     PodSpec,
     PodStatus,
-    ReadinessGate,
 )
 from lagproof.kube.policy import (
     PodDisruptionBudget,
@@ -111,13 +113,13 @@ from lagproof.kube.policy import (
 from lagproof.kube.scheduling import (
     Affinity,
     NodeAffinity,
-    NodeRequirement,
     NodeSelector,
+    NodeSelectorRequirement,
     NodeSelectorTerm,
     Taint,
     Toleration,
 )
-from lagproof.kube.selectors import LabelSelector, Requirement
+from lagproof.kube.selectors import LabelSelector, LabelSelectorRequirement
 from lagproof.kube.services import (
     SERVICE_NAME_LABEL,
     Endpoint,
@@ -129,26 +131,54 @@ from lagproof.kube.services import (
     ServiceSpec,
 )
 from lagproof.kube.statefulsets import (
-    ClaimRetention,
-    Ordinals,
+    RollingUpdateStatefulSetStrategy,
     StatefulSet,
-    StatefulSetRollingUpdate,
+    StatefulSetOrdinals,
+    StatefulSetPersistentVolumeClaimRetentionPolicy,
     StatefulSetSpec,
     StatefulSetStatus,
-    StatefulSetStrategy,
+    StatefulSetUpdateStrategy,
 )
 from lagproof.kube.volumes import (
-    ConfigMapVolume,
-    DownwardAPIFile,
-    DownwardAPIVolume,
-    EmptyDirVolume,
-    KeysProjection,
+    ConfigMapProjection,
+    ConfigMapVolumeSource,
+    DownwardAPIVolumeFile,
+    DownwardAPIVolumeSource,
+    EmptyDirVolumeSource,
     KeyToPath,
-    ProjectedVolume,
-    SecretVolume,
+    ProjectedVolumeSource,
+    SecretProjection,
+    SecretVolumeSource,
     Volume,
     VolumeProjection,
 )
+
+# Earlier names of these types.
+ClaimRetention = StatefulSetPersistentVolumeClaimRetentionPolicy
+KeyRef = ConfigMapKeySelector
+Requirement = LabelSelectorRequirement
+UncountedPods = UncountedTerminatedPods
+FieldRef = ObjectFieldSelector
+ResourceFieldRef = ResourceFieldSelector
+SourceRef = ConfigMapEnvSource
+NodeRequirement = NodeSelectorRequirement
+RollingUpdate = RollingUpdateDeployment
+DaemonSetRollingUpdate = RollingUpdateDaemonSet
+DaemonSetStrategy = DaemonSetUpdateStrategy
+StatefulSetRollingUpdate = RollingUpdateStatefulSetStrategy
+StatefulSetStrategy = StatefulSetUpdateStrategy
+Ordinals = StatefulSetOrdinals
+ContainerRunning = ContainerStateRunning
+ContainerWaiting = ContainerStateWaiting
+ContainerTerminated = ContainerStateTerminated
+ReadinessGate = PodReadinessGate
+ConfigMapVolume = ConfigMapVolumeSource
+SecretVolume = SecretVolumeSource
+EmptyDirVolume = EmptyDirVolumeSource
+DownwardAPIVolume = DownwardAPIVolumeSource
+ProjectedVolume = ProjectedVolumeSource
+DownwardAPIFile = DownwardAPIVolumeFile
+KeysProjection = ConfigMapProjection
 
 __all__ = [
     "SERVICE_NAME_LABEL",
@@ -161,12 +191,19 @@ __all__ = [
     "Condition",
     "ConfigError",
     "ConfigMap",
+    "ConfigMapEnvSource",
+    "ConfigMapKeySelector",
+    "ConfigMapProjection",
     "ConfigMapVolume",
+    "ConfigMapVolumeSource",
     "Conflict",
     "Container",
     "ContainerPort",
     "ContainerRunning",
     "ContainerState",
+    "ContainerStateRunning",
+    "ContainerStateTerminated",
+    "ContainerStateWaiting",
     "ContainerStatus",
     "ContainerTerminated",
     "ContainerWaiting",
@@ -177,13 +214,17 @@ __all__ = [
     "DaemonSetSpec",
     "DaemonSetStatus",
     "DaemonSetStrategy",
+    "DaemonSetUpdateStrategy",
     "Deployment",
     "DeploymentSpec",
     "DeploymentStatus",
     "DeploymentStrategy",
     "DownwardAPIFile",
     "DownwardAPIVolume",
+    "DownwardAPIVolumeFile",
+    "DownwardAPIVolumeSource",
     "EmptyDirVolume",
+    "EmptyDirVolumeSource",
     "Endpoint",
     "EndpointConditions",
     "EndpointPort",
@@ -211,6 +252,7 @@ __all__ = [
     "KeysProjection",
     "KubeError",
     "LabelSelector",
+    "LabelSelectorRequirement",
     "Labels",
     "Lease",
     "LeaseSpec",
@@ -226,11 +268,13 @@ __all__ = [
     "NodeAffinity",
     "NodeRequirement",
     "NodeSelector",
+    "NodeSelectorRequirement",
     "NodeSelectorTerm",
     "NodeSpec",
     "NodeStatus",
     "NotFound",
     "Object",
+    "ObjectFieldSelector",
     "ObjectMeta",
     "ObjectReference",
     "Ordinals",
@@ -245,10 +289,12 @@ __all__ = [
     "PodDisruptionBudgetSpec",
     "PodDisruptionBudgetStatus",
     "PodIP",
+    "PodReadinessGate",
     "PodSpec",
     "PodStatus",
     "Probe",
     "ProjectedVolume",
+    "ProjectedVolumeSource",
     "Propagation",
     "Quantity",
     "ReadinessGate",
@@ -258,20 +304,31 @@ __all__ = [
     "Requirement",
     "Resource",
     "ResourceFieldRef",
+    "ResourceFieldSelector",
     "ResourceRequirements",
     "RollingUpdate",
+    "RollingUpdateDaemonSet",
+    "RollingUpdateDeployment",
+    "RollingUpdateStatefulSetStrategy",
     "Secret",
+    "SecretEnvSource",
+    "SecretKeySelector",
+    "SecretProjection",
     "SecretVolume",
+    "SecretVolumeSource",
     "Service",
     "ServicePort",
     "ServiceSpec",
     "SleepAction",
     "SourceRef",
     "StatefulSet",
+    "StatefulSetOrdinals",
+    "StatefulSetPersistentVolumeClaimRetentionPolicy",
     "StatefulSetRollingUpdate",
     "StatefulSetSpec",
     "StatefulSetStatus",
     "StatefulSetStrategy",
+    "StatefulSetUpdateStrategy",
     "Status",
     "StatusCause",
     "StatusDetails",
@@ -282,6 +339,7 @@ __all__ = [
     "TransportError",
     "Unauthorized",
     "UncountedPods",
+    "UncountedTerminatedPods",
     "Volume",
     "VolumeMount",
     "VolumeProjection",

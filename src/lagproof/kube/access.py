@@ -11,7 +11,7 @@ from pathlib import Path
 from ssl import SSLContext
 
 from lagproof.kube import tls
-from lagproof.kube.credentials import Credential, Credentials, fits_a_header
+from lagproof.kube.credentials import Credential, Credentials, is_valid_header_value
 from lagproof.kube.errors import ConfigError, CredentialsError
 from lagproof.kube.exec_plugin import Plugin
 
@@ -21,11 +21,11 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 # The kubelet replaces a token when a fifth of its life is left, which is at least two minutes.
 _REREAD_SECONDS = 60
-_LONGEST_LEAD = 30  # A plugin's credential is renewed this early, so as not to expire on its way.
+_LONGEST_LEAD = 30  # Renew a plugin's credential this early, so that it cannot expire in flight.
 
 
 @dataclass(frozen=True)
-class Material:
+class CredentialSource:
     """A token, certificate or key, or the file that holds it."""
 
     where: str
@@ -38,7 +38,7 @@ class Material:
             return self.source.read_bytes().removeprefix(codecs.BOM_UTF8)
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) else error
-            # The path is not shown if it may be the secret itself, under the wrong key.
+            # Hide the path if it may be a secret that was pasted under the wrong key.
             shown = self.source if _is_plainly_a_path(self.source) else "the file"
             raise self.error(f"cannot read {shown}: {why}", "Check its path and mode.") from None
 
@@ -55,9 +55,10 @@ class Access:
     url: str
     namespace: str
     server_name: str | None = None
-    authority: Material | None = None
-    token: Material | None = None
-    pair: tuple[Material, Material] | None = None  # A client certificate and its key.
+    authority: CredentialSource | None = None
+    token: CredentialSource | None = None
+    # A client certificate and its key.
+    pair: tuple[CredentialSource, CredentialSource] | None = None
     plugin: Plugin | None = None
     _built: tuple[object, SSLContext] | None = field(default=None, repr=False)
 
@@ -72,15 +73,15 @@ class Access:
         token = None
         if self.token:
             token = self.token.read().decode(errors="replace").strip()
-            if not (token and fits_a_header(token)):
+            if not (token and is_valid_header_value(token)):
                 raise self.token.error("the token is not one line of ASCII", "Get a new one.")
-        pair = self.pair and (self.pair[0].read(), self.pair[1].read())
+        pair = (self.pair[0].read(), self.pair[1].read()) if self.pair else None
         return Credential(token, self._context(pair), time.time() + _REREAD_SECONDS)
 
     async def _read_again(self, old: Credential) -> Credential:
         try:
             return await asyncio.to_thread(self._read)
-        except ConfigError as error:  # Perhaps caught halfway through a rotation.
+        except ConfigError as error:  # The files may be in the middle of a rotation.
             logger.warning("keeping the last credentials: %s", error)
             return replace(old, renew_at=time.time() + _REREAD_SECONDS / 10)
 
@@ -100,7 +101,7 @@ class Access:
         return Credential(issued.token, context, expiry - lead)
 
     def _context(self, pair: tuple[bytes, bytes] | None) -> SSLContext:
-        """The same one while nothing changed, since connections are pooled by context."""
+        """Reuse the context while nothing changed, since connections are pooled by context."""
         authorities = self.authority.read() if self.authority else None
         if self._built and self._built[0] == (authorities, pair):
             return self._built[1]
@@ -134,8 +135,8 @@ def in_cluster() -> Access:
             "Set automountServiceAccountToken: true in the pod's spec."
         )
 
-    def mounted(name: str) -> Material:
-        return Material("the pod's service account", SERVICE_ACCOUNT / name)
+    def mounted(name: str) -> CredentialSource:
+        return CredentialSource("the pod's service account", SERVICE_ACCOUNT / name)
 
     named = (SERVICE_ACCOUNT / "namespace").exists()  # A hand-made projection may lack it.
     return Access(

@@ -35,14 +35,14 @@ class ReplicaSet(Object, kw_only=True):
     status: ReplicaSetStatus = field(default_factory=ReplicaSetStatus)
 
 
-class RollingUpdate(Model):
+class RollingUpdateDeployment(Model):
     max_surge: int | str = "25%"
     max_unavailable: int | str = "25%"
 
 
 class DeploymentStrategy(Model):
     type: str = "RollingUpdate"
-    rolling_update: RollingUpdate | None = None
+    rolling_update: RollingUpdateDeployment | None = None
 
 
 class DeploymentSpec(Model):

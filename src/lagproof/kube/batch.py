@@ -30,7 +30,7 @@ class JobSpec(Model):
     max_failed_indexes: int | None = None
 
 
-class UncountedPods(Model):
+class UncountedTerminatedPods(Model):
     """The UIDs of pods that have ended and are not yet in the Job's counters."""
 
     succeeded: list[str] = []
@@ -46,7 +46,7 @@ class JobStatus(Model):
     succeeded: int = 0
     failed: int = 0
     completed_indexes: str = ""  # Such as "0,2-5".
-    uncounted_terminated_pods: UncountedPods | None = None
+    uncounted_terminated_pods: UncountedTerminatedPods | None = None
     conditions: list[Condition] = []
 
 

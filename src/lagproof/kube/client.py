@@ -3,25 +3,18 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from ssl import SSLContext
 from typing import Any, Generic, Literal, Self, TypeVar, get_args, overload
 
 import msgspec
 
-from lagproof.kube.apps import ControllerRevision, Deployment, ReplicaSet
-from lagproof.kube.batch import Job
 from lagproof.kube.connecting import Connecting
-from lagproof.kube.core import ConfigMap, Event, Namespace, Node, PersistentVolumeClaim, Secret
-from lagproof.kube.daemonsets import DaemonSet
 from lagproof.kube.errors import Status, TransportError, error_for
-from lagproof.kube.meta import Model, Object, Resource
+from lagproof.kube.meta import Json, Model, Object, Resource
 from lagproof.kube.paths import path_of, root_of
 from lagproof.kube.pods import Pod
-from lagproof.kube.policy import PodDisruptionBudget
 from lagproof.kube.selectors import LabelSelector
-from lagproof.kube.services import EndpointSlice, Service
-from lagproof.kube.statefulsets import StatefulSet
 from lagproof.kube.transport import Query, Transport
 
 T = TypeVar("T", bound=Object)
@@ -33,10 +26,6 @@ PatchType = Literal["merge", "strategic", "json"]
 Propagation = Literal["Background", "Foreground", "Orphan"]
 EventType = Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
 
-_KINDS: list[type[Object]] = [ConfigMap, Event, Namespace, Node, Pod, Secret, Service]
-_KINDS += [DaemonSet, Deployment, EndpointSlice, ReplicaSet, StatefulSet]
-_KINDS += [ControllerRevision, Job, PersistentVolumeClaim, PodDisruptionBudget]
-_MODELS = {(kind.resource.api_version, kind.resource.kind): kind for kind in _KINDS}
 _CONTENT_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -90,9 +79,9 @@ class WatchEvent(Generic[T]):
 class Client(Connecting):
     """A connection to an API server, open within `async with`.
 
-    Requests raise `ApiError` when the server says no, and `TransportError` when it says nothing.
-    Certificates are verified against `ssl`, or else the system's authorities. The namespace is
-    ignored for cluster-wide kinds.
+    Requests raise `ApiError` when the server rejects them, and `TransportError` when no reply
+    arrives. Certificates are verified against `ssl`, or else the system's CAs. The namespace is
+    ignored for cluster-scoped kinds.
     """
 
     def __init__(self, url: str, token: str | None = None, ssl: SSLContext | None = None) -> None:
@@ -143,7 +132,7 @@ class Client(Connecting):
             reply = await self._transport.request("GET", path_of(kind.resource, namespace), query)
             page = _parse(reply, _Envelope)
             meta, items = page.metadata, list(map(bytes, page.items or ()))
-            del reply, page  # Megabytes, which would otherwise be held while the next arrive.
+            del reply, page  # Free these megabytes before the next page arrives.
             yield Listing(kind, meta.resource_version, items, more=bool(meta.next_page))
             if not meta.next_page:
                 return
@@ -195,12 +184,9 @@ class Client(Connecting):
     ) -> Object:
         """Create an object, in `namespace` unless it names its own.
 
-        A manifest is sent as it is, for the server to judge. The reply has its kind's model.
+        A manifest is sent unchanged, for the server to validate. The reply has its kind's model.
         """
-        if isinstance(obj, Object):
-            kind, body = type(obj), obj.to_dict()
-        else:
-            kind, body = await self._kind_of(obj), dict(obj)
+        kind, body = await self._kind_and_body(obj)
         if isinstance(metadata := body.get("metadata"), Mapping):
             namespace = str(metadata.get("namespace") or namespace)
         path = path_of(kind.resource, namespace)
@@ -225,7 +211,7 @@ class Client(Connecting):
         subresource: str = "",
     ) -> T:
         """Apply a patch, written with the API's field names. It may contain `Model` parts."""
-        if subresource == "scale":  # It answers with another kind, which no cache could match.
+        if subresource == "scale":  # Its reply is a Scale, which no cache could match.
             raise ValueError("the scale subresource is not supported: patch `spec.replicas`")
         path = path_of(kind.resource, namespace, name, subresource)
         reply = await self._transport.request("PATCH", path, None, patch, _CONTENT_TYPES[type])
@@ -268,14 +254,11 @@ class Client(Connecting):
         """
         if not field_manager:
             raise ValueError("server-side apply needs a `field_manager`: name your controller")
-        if isinstance(obj, Object):
-            kind, body = type(obj), obj.to_dict()
-        else:
-            kind, body = await self._kind_of(obj), dict(obj)
+        kind, body = await self._kind_and_body(obj)
         metadata = body.get("metadata")
         if not (isinstance(metadata, Mapping) and metadata.get("name")):
             raise ValueError("server-side apply needs a metadata.name")
-        # The server refuses a request that has them.
+        # The server rejects an apply that contains managedFields.
         body["metadata"] = {name: metadata[name] for name in metadata if name != "managedFields"}
         namespace = str(metadata.get("namespace") or namespace)
         path = path_of(kind.resource, namespace, str(metadata["name"]), subresource)
@@ -292,10 +275,10 @@ class Client(Connecting):
         grace_period: int | None = None,
         propagation: Propagation | None = None,
     ) -> T | Status:
-        """Ask for deletion. With `uid`, raises `Conflict` rather than delete a namesake.
+        """Delete an object. With `uid`, raises `Conflict` if the name now has another UID.
 
-        Returns the object if it lingers. If it is gone, the kind decides between the object and
-        a Status.
+        Returns the object if it is terminating. If it is gone, the server returns the object or a
+        Status, depending on the kind.
         """
         body = _delete_options(uid, grace_period, propagation)
         path = path_of(kind.resource, namespace, name)
@@ -313,41 +296,37 @@ class Client(Connecting):
             "metadata": {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid},
             "target": {"apiVersion": "v1", "kind": "Node", "name": node},
         }
-        path = path_of(Pod.resource, meta.namespace or "default", meta.name, "binding")
-        await self._transport.request("POST", path, body=binding)
+        await self._transport.request("POST", _path(pod, "binding"), body=binding)
 
     async def evict(self, pod: Pod, *, grace_period: int | None = None) -> None:
-        """Delete a pod if its disruption budget allows, as a drain does.
+        """Evict a pod if its PodDisruptionBudget allows, as `kubectl drain` does.
 
-        Raises `TooManyRequests` at once if it does not, with the budget in `details.causes`;
-        `Conflict` rather than evict a namesake; and `ApiError` 500 if several budgets select it.
+        Raises `TooManyRequests` at once if it does not, with the PodDisruptionBudget in
+        `details.causes`; `Conflict` if the name now has another UID; and `ApiError` 500 if several
+        PodDisruptionBudgets select the pod.
         """
         meta = pod.metadata
-        namespace = meta.namespace or "default"
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"name": meta.name, "namespace": namespace},
+            "metadata": {"name": meta.name, "namespace": meta.namespace or "default"},
             "deleteOptions": _delete_options(meta.uid, grace_period),
         }
-        path = path_of(Pod.resource, namespace, meta.name, "eviction")
-        await self._transport.request("POST", path, body=eviction)
+        await self._transport.request("POST", _path(pod, "eviction"), body=eviction)
 
     def follow_log(
         self, pod: Pod, container: str
     ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
         """Within `async with`, the lines of a container's log, from its start and as they come."""
-        meta = pod.metadata
-        path = path_of(Pod.resource, meta.namespace or "default", meta.name, "log")
-        return self._transport.stream(path, {"container": container, "follow": "true"}, None)
+        query = {"container": container, "follow": "true"}
+        return self._transport.stream(_path(pod, "log"), query, None)
 
     async def _put(self, obj: T, subresource: str = "") -> T:
-        meta = obj.metadata
-        path = path_of(obj.resource, meta.namespace or "default", meta.name, subresource)
+        path = _path(obj, subresource)
         return obj.from_json(await self._transport.request("PUT", path, body=obj.to_dict()))
 
     def _event(self, kind: type[T], line: bytes) -> WatchEvent[T]:
-        # Unwrapping the server's usual spelling by hand saves one pass over the whole object.
+        # Slicing the object out of the usual event layout saves parsing it an extra time.
         start = line.find(b"{", 1)
         if (usual := _USUAL_FRAMES.get(line[:start])) and line.endswith(b"}}"):
             return WatchEvent(kind, usual, line[start:-1])
@@ -356,18 +335,23 @@ class Client(Connecting):
             raise self._transport.refusal(bytes(frame.object))
         return WatchEvent(kind, frame.type, bytes(frame.object))
 
+    async def _kind_and_body(self, obj: Object | Mapping[str, Any]) -> tuple[type[Object], Json]:
+        if isinstance(obj, Object):
+            return type(obj), obj.to_dict()
+        return await self._kind_of(obj), dict(obj)
+
     async def _kind_of(self, manifest: Mapping[str, Any]) -> type[Object]:
         version, kind = manifest.get("apiVersion"), manifest.get("kind")
         if not (version and kind and isinstance(version, str) and isinstance(kind, str)):
             raise ValueError("a manifest needs an apiVersion and a kind")
-        if model := _MODELS.get((version, kind)):
+        if model := _built_in_models().get((version, kind)):
             return model
         served = _parse(await self._transport.request("GET", root_of(version)), _Discovery)
         for each in served.resources:
             if each.kind == kind and "/" not in each.name:
                 resource = Resource(version, kind, each.name, each.namespaced)
                 return msgspec.defstruct(  # type: ignore[return-value]
-                    kind, [], bases=(Object,), namespace={"resource": resource}
+                    kind, [], bases=(Object,), namespace={"resource": resource}, module="discovered"
                 )
         raise error_for(Status(404, "NotFound", f"the server has no kind {kind} in {version}"))
 
@@ -397,6 +381,17 @@ class _Served(Model):
 
 class _Discovery(Model):
     resources: list[_Served]
+
+
+@cache
+def _built_in_models() -> dict[tuple[str, str], type[Object]]:
+    ours = (each for each in Object.__subclasses__() if each.__module__.startswith("lagproof.kube"))
+    return {(kind.resource.api_version, kind.resource.kind): kind for kind in ours}
+
+
+def _path(obj: Object, subresource: str) -> str:
+    meta = obj.metadata
+    return path_of(obj.resource, meta.namespace or "default", meta.name, subresource)
 
 
 def _parse(reply: bytes, shape: type[R]) -> R:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Connecting:
-    """A base of `Client`. Its readers are imported on use, to keep `import lagproof.kube` quick."""
+    """`Client`'s constructors. They import lazily, to keep `import lagproof.kube` quick."""
 
     namespace: str = "default"
     """The context's namespace, or the pod's. No request uses it unless you pass it."""

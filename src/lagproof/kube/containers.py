@@ -15,17 +15,17 @@ class ContainerPort(Model):
     protocol: str = "TCP"
 
 
-class FieldRef(Model):
+class ObjectFieldSelector(Model):
     field_path: str
 
 
-class ResourceFieldRef(Model):
+class ResourceFieldSelector(Model):
     resource: str
     container_name: str = ""
     divisor: Quantity = "0"  # The API writes "0" for unset, which means 1.
 
 
-class KeyRef(Model):
+class ConfigMapKeySelector(Model):
     """One key of a ConfigMap or Secret."""
 
     key: str
@@ -33,11 +33,14 @@ class KeyRef(Model):
     optional: bool = False
 
 
+SecretKeySelector = ConfigMapKeySelector
+
+
 class EnvVarSource(Model):
-    field_ref: FieldRef | None = None
-    resource_field_ref: ResourceFieldRef | None = None
-    config_map_key_ref: KeyRef | None = None
-    secret_key_ref: KeyRef | None = None
+    field_ref: ObjectFieldSelector | None = None
+    resource_field_ref: ResourceFieldSelector | None = None
+    config_map_key_ref: ConfigMapKeySelector | None = None
+    secret_key_ref: SecretKeySelector | None = None
 
 
 class EnvVar(Model):
@@ -46,17 +49,20 @@ class EnvVar(Model):
     value_from: EnvVarSource | None = None
 
 
-class SourceRef(Model):
+class ConfigMapEnvSource(Model):
     """A whole ConfigMap or Secret."""
 
     name: str = ""
     optional: bool = False
 
 
+SecretEnvSource = ConfigMapEnvSource
+
+
 class EnvFromSource(Model):
     prefix: str = ""
-    config_map_ref: SourceRef | None = None
-    secret_ref: SourceRef | None = None
+    config_map_ref: ConfigMapEnvSource | None = None
+    secret_ref: SecretEnvSource | None = None
 
 
 class ResourceRequirements(Model):

@@ -1,4 +1,4 @@
-"""Namespaces, nodes, configuration, claims and events."""
+"""Namespaces, Nodes, ConfigMaps, Secrets, PersistentVolumeClaims and Events."""
 
 # ruff: noqa: RUF012 (msgspec copies empty defaults)
 

@@ -1,4 +1,4 @@
-"""What proves a client's identity, and how it is kept current."""
+"""A client's token or certificate, and its renewal."""
 
 import asyncio
 import math
@@ -13,13 +13,13 @@ from lagproof.kube.errors import CredentialsError
 @dataclass(frozen=True)
 class Credential:
     token: str | None = field(default=None, repr=False)
-    ssl: SSLContext | None = None  # Whom to trust, and any client certificate.
+    ssl: SSLContext | None = None  # The trusted CAs, and any client certificate.
     # On the wall clock, which unlike the monotonic one goes on while a laptop sleeps.
     renew_at: float = field(default=math.inf, compare=False)
 
 
 class Credentials:
-    """The current credential. `renew` gets the one before, and raises `CredentialsError`."""
+    """Holds the current credential. `renew` is given the old one, or raises `CredentialsError`."""
 
     def __init__(
         self,
@@ -33,10 +33,10 @@ class Credentials:
 
     async def get(self) -> Credential:
         current = self._current
-        return current if time.time() < current.renew_at else await self.instead_of(current)
+        return current if time.time() < current.renew_at else await self.renew(current)
 
-    async def instead_of(self, old: Credential) -> Credential:
-        """Renew `old`, once for all the requests that found it wanting together."""
+    async def renew(self, old: Credential) -> Credential:
+        """Renew `old`. Concurrent callers share one renewal."""
         earlier = self._failure
         async with self._lock:
             if self._renew and self._current is old:
@@ -50,5 +50,5 @@ class Credentials:
             return self._current
 
 
-def fits_a_header(token: str) -> bool:
+def is_valid_header_value(token: str) -> bool:
     return token.isascii() and token.isprintable()

@@ -8,20 +8,20 @@ from lagproof.kube.meta import Condition, Json, Model, Object, Resource
 from lagproof.kube.selectors import LabelSelector
 
 
-class DaemonSetRollingUpdate(Model):
+class RollingUpdateDaemonSet(Model):
     max_unavailable: int | str = 1
     max_surge: int | str = 0
 
 
-class DaemonSetStrategy(Model):
+class DaemonSetUpdateStrategy(Model):
     type: str = "RollingUpdate"
-    rolling_update: DaemonSetRollingUpdate | None = None
+    rolling_update: RollingUpdateDaemonSet | None = None
 
 
 class DaemonSetSpec(Model):
     selector: LabelSelector
     template: Json
-    update_strategy: DaemonSetStrategy = field(default_factory=DaemonSetStrategy)
+    update_strategy: DaemonSetUpdateStrategy = field(default_factory=DaemonSetUpdateStrategy)
     min_ready_seconds: int = 0
     revision_history_limit: int = 10
 
@@ -51,7 +51,8 @@ class DaemonSet(Object, kw_only=True):
     def rolled_out(self) -> bool:
         """Whether `kubectl rollout status` would return: each node's pod is new and available.
 
-        That refuses `OnDelete`, for which this waits until every pod has been replaced.
+        kubectl rejects `OnDelete`. For that strategy, this is true once every pod has been
+        replaced.
         """
         status = self.status
         observed = status.observed_generation >= max(self.metadata.generation, 1)

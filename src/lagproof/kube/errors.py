@@ -30,7 +30,7 @@ class StatusDetails(Model):
 
 
 class Status(Model):
-    """The server's account of a failure, or of a deletion that left no object to return."""
+    """The server's description of a failure, or of a deletion that returned no object."""
 
     code: int = 0
     reason: str = ""
@@ -102,7 +102,7 @@ class Invalid(ApiError):
 
 
 class TooManyRequests(ApiError):
-    """The server is shedding load, or a disruption budget forbids an eviction."""
+    """The server is overloaded, or a PodDisruptionBudget forbids an eviction."""
 
 
 _BY_CODE: dict[int, type[ApiError]] = {

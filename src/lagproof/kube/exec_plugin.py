@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from lagproof.kube.credentials import fits_a_header
+from lagproof.kube.credentials import is_valid_header_value
 from lagproof.kube.errors import CredentialsError
 
 API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
@@ -20,20 +20,20 @@ API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io
 _TIMEOUT = 120  # Long enough to log in through a browser.
 
 
-class Issued(msgspec.Struct, rename="camel"):
+class ExecCredentialStatus(msgspec.Struct, rename="camel"):
     token: str | None = None
     client_certificate_data: str | None = None
     client_key_data: str | None = None
     expiration_timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
     def __repr__(self) -> str:
-        return "Issued(...)"
+        return "ExecCredentialStatus(...)"
 
 
 class _ExecCredential(msgspec.Struct, rename="camel"):
     api_version: str
     kind: str
-    status: Issued
+    status: ExecCredentialStatus
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,12 @@ class Plugin:
     install_hint: str
     cluster: Mapping[str, Any] | None = field(repr=False)  # For a plugin that asks for it.
 
-    async def run(self) -> Issued:
+    async def run(self) -> ExecCredentialStatus:
         """Raises CredentialsError, which never quotes the program's arguments or output."""
         try:
             answer = msgspec.json.decode(await self._output(), type=_ExecCredential)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:  # They quote no value.
+        # These errors contain none of the output.
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             why = error if isinstance(error, msgspec.DecodeError) else "not UTF-8"
             raise self.failure(f"printed no ExecCredential ({why})") from None
         issued = answer.status
@@ -63,7 +64,7 @@ class Plugin:
             raise self.failure("gave only one of a certificate and its key")
         if not (issued.token or issued.client_key_data):
             raise self.failure("gave neither a token nor a certificate")
-        if issued.token and not fits_a_header(issued.token):
+        if issued.token and not is_valid_header_value(issued.token):
             raise self.failure("gave a token with a line break or another unprintable character")
         return issued
 
@@ -71,7 +72,7 @@ class Plugin:
         return CredentialsError(f"{self.where}: the plugin {self.command} {what}. {remedy}")
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # Not asyncio's: cancelled while it starts, that waits for the plugin's children to end.
+        # Not asyncio's subprocess, which waits for the plugin's children if cancelled at start.
         spec = {"interactive": False} | ({"cluster": self.cluster} if self.cluster else {})
         info = {"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}
         try:

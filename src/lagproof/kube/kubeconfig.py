@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lagproof.kube import config_file
-from lagproof.kube.access import Access, Material
+from lagproof.kube.access import Access, CredentialSource
 from lagproof.kube.config_file import Value
 from lagproof.kube.errors import ConfigError
 from lagproof.kube.exec_plugin import API_VERSIONS, Plugin
@@ -48,11 +48,11 @@ def load(
     if name is None and current is None:
         remedy = f"Name a context. {_choices(files, 'context')}"
         raise files[0].error("there is no current-context", remedy)
-    asker = current if name is None and current else files[0]
-    context = _find(files, "context", asker.text if name is None else name, asker)
-    _refuse_others(context, _CONTEXT)
+    referrer = current if name is None and current else files[0]
+    context = _find(files, "context", referrer.text if name is None else name, referrer)
+    _reject_unknown_keys(context, _CONTEXT)
     cluster = _find(files, "cluster", context["cluster"].required(), context["cluster"])
-    _refuse_others(cluster, _CLUSTER)
+    _reject_unknown_keys(cluster, _CLUSTER)
     if (insecure := cluster["insecure-skip-tls-verify"]).flag:
         raise insecure.error(
             f"{insecure.name} is not supported",
@@ -62,7 +62,7 @@ def load(
         url=_url(cluster["server"]),
         namespace=context["namespace"].text or "default",
         server_name=cluster["tls-server-name"].text or None,
-        authority=_material(cluster, "certificate-authority"),
+        authority=_credential_source(cluster, "certificate-authority"),
     )
     if context["user"]:
         _identify(access, _find(files, "user", context["user"].text, context["user"]), cluster)
@@ -86,16 +86,16 @@ def _paths(path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> l
     raise ConfigError(f"none of {list(map(str, files))} exists. Name a kubeconfig file.")
 
 
-def _find(files: list[Value], section: str, name: str, asker: Value) -> Value:
-    """The first file that has the name decides."""
+def _find(files: list[Value], section: str, name: str, referrer: Value) -> Value:
+    """Look up a named context, cluster or user. The first file that defines it wins."""
     for file in files:
         found = [item for item in file[f"{section}s"] if item["name"].text == name]
         if len(found) > 1:
             raise found[1].error(f"a second {section} is named {name!r}", "Rename or remove one.")
         if found:
-            _refuse_others(found[0], ("name", section))
+            _reject_unknown_keys(found[0], ("name", section))
             return found[0][section]
-    raise asker.error(f"there is no {section} named {name!r}", _choices(files, section))
+    raise referrer.error(f"there is no {section} named {name!r}", _choices(files, section))
 
 
 def _choices(files: list[Value], section: str) -> str:
@@ -103,8 +103,8 @@ def _choices(files: list[Value], section: str) -> str:
     return f"The {section}s are: {', '.join(names)}." if names else f"Add one under `{section}s`."
 
 
-def _refuse_others(section: Value, known: Collection[str]) -> None:
-    """To ignore a setting could mean acting as someone else, or on another route."""
+def _reject_unknown_keys(section: Value, known: Collection[str]) -> None:
+    """Reject unknown settings: ignoring one could change the identity or the route used."""
     for name, value in section.fields().items():
         if value and name not in known:
             close = get_close_matches(name, known, 1)
@@ -133,15 +133,15 @@ def _is_exposed(url: str) -> bool:
     return True
 
 
-def _material(section: Value, name: str) -> Material | None:
+def _credential_source(section: Value, name: str) -> CredentialSource | None:
     file, data = section[name], section[f"{name}-data"]
     if file and data:
         raise data.error(f"both {file.name} and {data.name} are given", "Remove one.")
     if not data:
-        return Material(file.where, file.path) if file else None
+        return CredentialSource(file.where, file.path) if file else None
     encoded = "".join(_unredacted(data).split())
     try:
-        return Material(data.where, base64.b64decode(encoded, validate=True))
+        return CredentialSource(data.where, base64.b64decode(encoded, validate=True))
     except ValueError:
         remedy = f"Encode the PEM file with base64, or give its path as {name}."
         raise data.error(f"{data.name} is not base64", remedy) from None
@@ -154,23 +154,26 @@ def _unredacted(value: Value) -> str:
 
 
 def _identify(access: Access, user: Value, cluster: Value) -> None:
-    _refuse_others(user, _USER)
-    certificate, key = _material(user, "client-certificate"), _material(user, "client-key")
+    _reject_unknown_keys(user, _USER)
+    certificate, key = (
+        _credential_source(user, "client-certificate"),
+        _credential_source(user, "client-key"),
+    )
     if certificate and key:
         access.pair = certificate, key
     elif half := certificate or key:
         raise half.error("client-certificate and client-key go together", "Add the other.")
     # The order of precedence is kubectl's.
     if file := user["tokenFile"]:
-        access.token = Material(file.where, file.path)
+        access.token = CredentialSource(file.where, file.path)
     elif token := user["token"]:
-        access.token = Material(token.where, _unredacted(token).encode())
+        access.token = CredentialSource(token.where, _unredacted(token).encode())
     elif user["exec"] and not access.pair:
         access.plugin = _plugin(user["exec"], cluster, access)
 
 
 def _plugin(settings: Value, cluster: Value, access: Access) -> Plugin:
-    _refuse_others(settings, _EXEC)
+    _reject_unknown_keys(settings, _EXEC)
     version, mode, command = (settings[key] for key in ("apiVersion", "interactiveMode", "command"))
     if version.required() not in API_VERSIONS:
         raise version.error(f"{version.text} is not supported", f"Use {' or '.join(API_VERSIONS)}.")
@@ -194,7 +197,7 @@ def _cluster_info(cluster: Value, access: Access) -> dict[str, Any]:
     info: dict[str, Any] = {
         "server": access.url,
         "tls-server-name": access.server_name,
-        "certificate-authority-data": access.authority and access.authority.read(),
+        "certificate-authority-data": access.authority.read() if access.authority else None,
     }
     for extension in cluster["extensions"]:
         if extension["name"].text == "client.authentication.k8s.io/exec" and extension["extension"]:

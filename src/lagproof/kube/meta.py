@@ -41,7 +41,7 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaul
     """A part of an object. Defaults are left off the wire, so they must be the API's own."""
 
 
-class OwnerReference(Model, gc=False):  # As `ObjectMeta`.
+class OwnerReference(Model, gc=False):  # For `gc`, see `ObjectMeta`.
     api_version: str
     kind: str
     name: str
@@ -59,7 +59,7 @@ class ObjectReference(Model):
     field_path: str = ""
 
 
-# It holds only plain values, and a cache holds so many that the garbage collector must skip them.
+# Hidden from the garbage collector: it holds no cycles, and a cache holds very many.
 class ObjectMeta(Model, gc=False):
     name: str = ""
     namespace: str = ""

@@ -11,7 +11,7 @@ def root_of(api_version: str) -> str:
     return f"/apis/{segments}" if "/" in api_version else f"/api/{segments}"
 
 
-@lru_cache(maxsize=256)  # Creates come in runs, and quoting their path would cost 3% of each.
+@lru_cache(maxsize=256)  # Quoting the same path again would cost 3% of each create.
 def path_of(
     resource: Resource, namespace: str | None, name: str | None = None, subresource: str = ""
 ) -> str:
@@ -25,7 +25,7 @@ def path_of(
 
 
 def _segment(name: str) -> str:
-    # These would address something else: a DELETE with no name empties the collection.
+    # These would change the URL's meaning: a DELETE with no name deletes the whole collection.
     if name in ("", ".", "..") or "/" in name:
         raise ValueError(f"{name!r} cannot be the name of an object or namespace")
     return quote(name, safe="")

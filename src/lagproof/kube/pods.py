@@ -12,7 +12,7 @@ from lagproof.kube.scheduling import Affinity, Toleration
 from lagproof.kube.volumes import Volume
 
 
-class ReadinessGate(Model):
+class PodReadinessGate(Model):
     condition_type: str
 
 
@@ -29,7 +29,7 @@ class PodSpec(Model):
     service_account_name: str = ""
     restart_policy: str = "Always"
     termination_grace_period_seconds: int = 30
-    readiness_gates: list[ReadinessGate] = []
+    readiness_gates: list[PodReadinessGate] = []
     share_process_namespace: bool = False
     host_network: bool = False
 
@@ -39,16 +39,16 @@ class PodSpec(Model):
         return [each for each in self.init_containers if each.restart_policy == "Always"]
 
 
-class ContainerWaiting(Model):
+class ContainerStateWaiting(Model):
     reason: str = ""
     message: str = ""
 
 
-class ContainerRunning(Model):
+class ContainerStateRunning(Model):
     started_at: datetime | None = None
 
 
-class ContainerTerminated(Model):
+class ContainerStateTerminated(Model):
     exit_code: int
     signal: int = 0
     reason: str = ""
@@ -58,9 +58,9 @@ class ContainerTerminated(Model):
 
 
 class ContainerState(Model):
-    waiting: ContainerWaiting | None = None
-    running: ContainerRunning | None = None
-    terminated: ContainerTerminated | None = None
+    waiting: ContainerStateWaiting | None = None
+    running: ContainerStateRunning | None = None
+    terminated: ContainerStateTerminated | None = None
 
 
 class ContainerStatus(Model, omit_defaults=False):

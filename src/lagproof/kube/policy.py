@@ -1,4 +1,4 @@
-"""Disruption budgets."""
+"""PodDisruptionBudgets."""
 
 # ruff: noqa: RUF012 (msgspec copies empty defaults)
 

@@ -5,7 +5,7 @@
 from collections.abc import Mapping
 
 from lagproof.kube.meta import Json, Model
-from lagproof.kube.selectors import Requirement
+from lagproof.kube.selectors import LabelSelectorRequirement
 
 
 class Taint(Model):
@@ -29,7 +29,7 @@ class Toleration(Model, gc=False):  # Every pod has two.
         )
 
 
-class NodeRequirement(Model):
+class NodeSelectorRequirement(Model):
     key: str
     operator: str
     values: list[str] = []
@@ -38,7 +38,9 @@ class NodeRequirement(Model):
         value = labels.get(self.key)
         match self.operator:
             case "In" | "NotIn" | "Exists" | "DoesNotExist":
-                return Requirement(self.key, self.operator, self.values).matches(labels)
+                return LabelSelectorRequirement(self.key, self.operator, self.values).matches(
+                    labels
+                )
             case "Gt" | "Lt" if value is not None and len(self.values) == 1:
                 try:
                     excess = int(value) - int(self.values[0])
@@ -49,8 +51,8 @@ class NodeRequirement(Model):
 
 
 class NodeSelectorTerm(Model):
-    match_expressions: list[NodeRequirement] = []
-    match_fields: list[NodeRequirement] = []
+    match_expressions: list[NodeSelectorRequirement] = []
+    match_fields: list[NodeSelectorRequirement] = []
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         """Unlike an empty label selector, an empty term matches nothing."""

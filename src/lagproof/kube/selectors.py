@@ -8,7 +8,7 @@ from typing import Literal
 from lagproof.kube.meta import Model
 
 
-class Requirement(Model):
+class LabelSelectorRequirement(Model):
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: list[str] = []
@@ -38,7 +38,7 @@ class LabelSelector(Model):
     """Selects what meets every term; with no terms, everything."""
 
     match_labels: dict[str, str] = {}
-    match_expressions: list[Requirement] = []
+    match_expressions: list[LabelSelectorRequirement] = []
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(

@@ -1,4 +1,4 @@
-"""StatefulSets. Their pod and claim templates are plain JSON, as a Deployment's is."""
+"""StatefulSets. Their pod and PVC templates are plain JSON, as in `apps`."""
 
 # ruff: noqa: RUF012 (msgspec copies empty defaults)
 
@@ -8,22 +8,22 @@ from lagproof.kube.meta import Condition, Json, Model, Object, Resource
 from lagproof.kube.selectors import LabelSelector
 
 
-class StatefulSetRollingUpdate(Model):
+class RollingUpdateStatefulSetStrategy(Model):
     partition: int = 0
-    max_unavailable: int | str | None = None  # A server whose gate is off drops it.
+    max_unavailable: int | str | None = None  # The server drops it if its feature gate is off.
 
 
-class StatefulSetStrategy(Model):
+class StatefulSetUpdateStrategy(Model):
     type: str = "RollingUpdate"
-    rolling_update: StatefulSetRollingUpdate | None = None
+    rolling_update: RollingUpdateStatefulSetStrategy | None = None
 
 
-class ClaimRetention(Model):
+class StatefulSetPersistentVolumeClaimRetentionPolicy(Model):
     when_deleted: str = "Retain"
     when_scaled: str = "Retain"
 
 
-class Ordinals(Model):
+class StatefulSetOrdinals(Model):
     start: int = 0
 
 
@@ -34,15 +34,17 @@ class StatefulSetSpec(Model):
     service_name: str = ""
     volume_claim_templates: list[Json] = []
     pod_management_policy: str = "OrderedReady"
-    update_strategy: StatefulSetStrategy = field(default_factory=StatefulSetStrategy)
+    update_strategy: StatefulSetUpdateStrategy = field(default_factory=StatefulSetUpdateStrategy)
     min_ready_seconds: int = 0
     revision_history_limit: int = 10
-    persistent_volume_claim_retention_policy: ClaimRetention = field(default_factory=ClaimRetention)
-    ordinals: Ordinals = field(default_factory=Ordinals)
+    persistent_volume_claim_retention_policy: StatefulSetPersistentVolumeClaimRetentionPolicy = (
+        field(default_factory=StatefulSetPersistentVolumeClaimRetentionPolicy)
+    )
+    ordinals: StatefulSetOrdinals = field(default_factory=StatefulSetOrdinals)
 
     @property
     def partition(self) -> int:
-        """How many of the lowest pods a rolling update leaves as they are."""
+        """How many pods, from the lowest ordinal, a rolling update leaves unchanged."""
         rolling = self.update_strategy.rolling_update
         return rolling.partition if rolling else 0
 
@@ -70,8 +72,8 @@ class StatefulSet(Object, kw_only=True):
     def rolled_out(self) -> bool:
         """Whether `kubectl rollout status` would return: all ready, and updated to the partition.
 
-        That does not wait for `minReadySeconds`. It refuses `OnDelete`, for which this waits
-        until every pod has been replaced.
+        kubectl does not wait for `minReadySeconds`, and rejects `OnDelete`. For that strategy, this
+        is true once every pod has been replaced.
         """
         spec, status = self.spec, self.status
         if status.observed_generation < max(self.metadata.generation, 1):

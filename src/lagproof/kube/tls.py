@@ -11,7 +11,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTI
 
 
 def trusting(authorities: bytes | None) -> ssl.SSLContext:
-    """Trust these alone, or else the system's. Raises ValueError."""
+    """A context that trusts only these CAs, or else the system's. Raises ValueError."""
     # Not `create_default_context`: from Python 3.13 it rejects many clusters' own authorities.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -37,7 +37,8 @@ def present(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
         try:
             context.load_cert_chain(certificate_path, key_path, no_password)
         except OSError as error:
-            reason = getattr(error, "reason", None)  # Often lost behind a failed seek on the pipe.
+            # Often replaced by the error of a failed seek on the pipe.
+            reason = getattr(error, "reason", None)
             problem = "the certificate and key are not a matching pair in PEM form"
             raise ValueError(f"{problem} ({reason})" if reason else problem) from None
 

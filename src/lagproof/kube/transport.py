@@ -18,15 +18,15 @@ from urllib.parse import urlencode, urlsplit
 import aiohttp
 import msgspec
 
-from lagproof.kube.credentials import Credential, Credentials, fits_a_header
+from lagproof.kube.credentials import Credential, Credentials, is_valid_header_value
 from lagproof.kube.errors import ApiError, Status, TransportError, Unauthorized, error_for
-from lagproof.kube.posting import Poster
+from lagproof.kube.write_pool import WriteConnectionPool
 
 Query = Mapping[str, str | int | None]
 R = TypeVar("R")
 
 _CONNECT_TIMEOUT = 10
-_REQUEST_TIMEOUT = 70  # The server gives up at 60 s, and its answer says more than ours could.
+_REQUEST_TIMEOUT = 70  # Longer than the server's own 60 s, whose error is more informative.
 _MAX_IN_FLIGHT = 32  # Watches are not counted: they would starve the requests.
 _MAX_THROTTLED = 10  # How often one request is repeated after a 429,
 _MAX_THROTTLED_SECONDS = 30  # and how long it may be asked to wait in all.
@@ -54,15 +54,16 @@ class Transport:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(f"{url!r} is not an http:// or https:// URL")
         if not isinstance(token, Credentials):
-            if token and not fits_a_header(token):
+            if token and not is_valid_header_value(token):
                 raise ValueError("the token holds a line break or another unprintable character")
             token = Credentials(Credential(token, ssl))
         self.url = url.rstrip("/")
         self._credentials = token
         self._server_name = server_name if parts.scheme == "https" else None
-        self._tokens: deque[str] = deque(maxlen=8)  # A watch outlives the token that opened it.
+        # Recent tokens, to redact. A watch outlives the token that opened it.
+        self._tokens: deque[str] = deque(maxlen=8)
         self._session: aiohttp.ClientSession | None = None
-        self._poster: Poster | None = None
+        self._write_pool: WriteConnectionPool | None = None
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
 
     def open(self) -> None:
@@ -74,14 +75,14 @@ class Transport:
             cookie_jar=aiohttp.DummyCookieJar(),
             trust_env=False,  # A proxy from the environment must not see the token.
         )
-        self._poster = Poster(self.url, self._server_name, _CONNECT_TIMEOUT)
+        self._write_pool = WriteConnectionPool(self.url, self._server_name, _CONNECT_TIMEOUT)
 
     async def close(self) -> None:
         session, self._session = self._session, None
-        poster, self._poster = self._poster, None
-        if session is not None and poster is not None:
+        pool, self._write_pool = self._write_pool, None
+        if session is not None and pool is not None:
             try:
-                await poster.close()
+                await pool.close()
             finally:
                 await session.close()
 
@@ -95,7 +96,7 @@ class Transport:
     ) -> bytes:
         if method != "GET":
             data = b"" if body is None else _encode(body)
-            return await self._persist(
+            return await self._with_retries(
                 lambda credential: self._write(credential, method, path, query, data, content_type)
             )
         limit = aiohttp.ClientTimeout(total=_REQUEST_TIMEOUT, sock_connect=_CONNECT_TIMEOUT)
@@ -105,7 +106,7 @@ class Transport:
                 response = await self._send(credential, method, path, query or {}, limit)
                 return await self._read(await self._accepted(response))
 
-        return await self._persist(attempt)
+        return await self._with_retries(attempt)
 
     @asynccontextmanager
     async def stream(
@@ -117,34 +118,34 @@ class Transport:
         async def attempt(credential: Credential) -> aiohttp.ClientResponse:
             return await self._accepted(await self._send(credential, "GET", path, query, limit))
 
-        async with await self._persist(attempt) as response:
+        async with await self._with_retries(attempt) as response:
             yield self.lines(response)
 
     async def forward(
         self, method: str, path: str, query: Query, data: bytes | None, headers: Mapping[str, str]
     ) -> aiohttp.ClientResponse:
-        """Send another's request under our credentials, and return the answer unjudged."""
+        """Forward a request with our credentials, and return the response whatever its status."""
         limit = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT)
         credential = await self._credentials.get()
         response = await self._send(credential, method, path, query, limit, data, headers)
         if response.status == 401:
             async with response:
                 await self._read(response)
-            credential = await self._credentials.instead_of(credential)
+            credential = await self._credentials.renew(credential)
             response = await self._send(credential, method, path, query, limit, data, headers)
         return response
 
     def lines(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         return _Lines(response, self)
 
-    async def _persist(self, attempt: Callable[[Credential], Awaitable[R]]) -> R:
+    async def _with_retries(self, attempt: Callable[[Credential], Awaitable[R]]) -> R:
         renewed, throttled, waited = False, 0, 0
         while True:
             credential = await self._credentials.get()
             try:
                 return await attempt(credential)
             except Unauthorized:
-                if renewed or await self._credentials.instead_of(credential) == credential:
+                if renewed or await self._credentials.renew(credential) == credential:
                     raise
                 renewed = True
             except _Throttled as refusal:
@@ -152,7 +153,7 @@ class Transport:
                 throttled, waited = throttled + 1, waited + wait
                 if throttled > _MAX_THROTTLED or waited > _MAX_THROTTLED_SECONDS:
                     raise refusal.error from None
-                # Those who were refused together must not come back together.
+                # Add jitter, so that throttled requests do not all retry together.
                 await asyncio.sleep(wait * random.uniform(1, 1.1))
 
     async def _write(
@@ -168,11 +169,13 @@ class Transport:
         target = f"{path}?{urlencode(given)}" if given else path
         headers = {**_HEADERS, "Content-Type": content_type, **self._authorization(credential)}
         async with self._slots:
-            if self._poster is None:
+            if self._write_pool is None:
                 raise RuntimeError(_CLOSED)
             try:
                 async with asyncio.timeout(_REQUEST_TIMEOUT):
-                    reply = await self._poster.send(method, target, headers, data, credential.ssl)
+                    reply = await self._write_pool.send(
+                        method, target, headers, data, credential.ssl
+                    )
             except OSError as error:
                 raise self.failure(f"{method} {path}", error) from None
         if reply.status >= 300:
@@ -238,7 +241,7 @@ class Transport:
         wait = _seconds_until(retry_after)
         if wait is not None:
             error.details.retry_after_seconds = wait
-            # A 429 without the header is a verdict, and so is any from a disruption budget.
+            # Do not retry a 429 without Retry-After, nor one from a PodDisruptionBudget.
             budget = any(cause.reason == "DisruptionBudget" for cause in error.details.causes)
             if status == 429 and not budget:
                 return _Throttled(error)
@@ -246,7 +249,7 @@ class Transport:
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         try:
-            return await response.read()  # It gives the connection back, or else closes it.
+            return await response.read()  # This releases or closes the connection.
         except (aiohttp.ClientError, OSError) as error:
             raise self.failure(f"{response.method} {response.url.path}", error) from None
 

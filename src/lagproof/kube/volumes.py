@@ -4,7 +4,7 @@
 
 from msgspec import field
 
-from lagproof.kube.containers import FieldRef, Quantity, ResourceFieldRef
+from lagproof.kube.containers import ObjectFieldSelector, Quantity, ResourceFieldSelector
 from lagproof.kube.meta import Json, Model
 
 
@@ -14,38 +14,38 @@ class KeyToPath(Model):
     mode: int | None = None
 
 
-class ConfigMapVolume(Model):
+class ConfigMapVolumeSource(Model):
     name: str = ""
     items: list[KeyToPath] = []
     default_mode: int = 0o644
     optional: bool = False
 
 
-class SecretVolume(Model):
+class SecretVolumeSource(Model):
     secret_name: str = ""
     items: list[KeyToPath] = []
     default_mode: int = 0o644
     optional: bool = False
 
 
-class EmptyDirVolume(Model):
+class EmptyDirVolumeSource(Model):
     medium: str = ""
     size_limit: Quantity | None = None
 
 
-class DownwardAPIFile(Model):
+class DownwardAPIVolumeFile(Model):
     path: str
-    field_ref: FieldRef | None = None
-    resource_field_ref: ResourceFieldRef | None = None
+    field_ref: ObjectFieldSelector | None = None
+    resource_field_ref: ResourceFieldSelector | None = None
     mode: int | None = None
 
 
-class DownwardAPIVolume(Model):
-    items: list[DownwardAPIFile] = []
+class DownwardAPIVolumeSource(Model):
+    items: list[DownwardAPIVolumeFile] = []
     default_mode: int = 0o644  # Within a projection, the projected volume's mode applies.
 
 
-class KeysProjection(Model):
+class ConfigMapProjection(Model):
     """A ConfigMap or Secret within a projected volume."""
 
     name: str = ""
@@ -53,14 +53,17 @@ class KeysProjection(Model):
     optional: bool = False
 
 
+SecretProjection = ConfigMapProjection
+
+
 class VolumeProjection(Model):
-    config_map: KeysProjection | None = None
-    secret: KeysProjection | None = None
-    downward_api: DownwardAPIVolume | None = field(default=None, name="downwardAPI")
+    config_map: ConfigMapProjection | None = None
+    secret: SecretProjection | None = None
+    downward_api: DownwardAPIVolumeSource | None = field(default=None, name="downwardAPI")
     service_account_token: Json | None = None
 
 
-class ProjectedVolume(Model):
+class ProjectedVolumeSource(Model):
     sources: list[VolumeProjection] = []
     default_mode: int = 0o644
 
@@ -69,8 +72,8 @@ class Volume(Model):
     """Every source is None for a kind of volume that is not modelled."""
 
     name: str
-    config_map: ConfigMapVolume | None = None
-    secret: SecretVolume | None = None
-    empty_dir: EmptyDirVolume | None = None
-    projected: ProjectedVolume | None = None
-    downward_api: DownwardAPIVolume | None = field(default=None, name="downwardAPI")
+    config_map: ConfigMapVolumeSource | None = None
+    secret: SecretVolumeSource | None = None
+    empty_dir: EmptyDirVolumeSource | None = None
+    projected: ProjectedVolumeSource | None = None
+    downward_api: DownwardAPIVolumeSource | None = field(default=None, name="downwardAPI")

@@ -1,7 +1,7 @@
 """A controller runtime that does not run a controller until its caches hold its own writes.
 
-`Manager` and `Context` are all that an operator needs. The parts beneath are usable alone. What
-is not named here is private.
+An operator needs only `Manager` and `Context`. The other names here are the parts that they are
+built from, and can be used alone. Everything else is private.
 """
 
 from lagproof.runtime.cache import INDEXES, Cache

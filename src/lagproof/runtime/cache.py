@@ -25,12 +25,12 @@ INDEXES: dict[str, Indexer[Any]] = {
 class Cache:
     """Reads cost no request, and return copies that the caller may change.
 
-    Each kind lags by itself: two kinds are never one snapshot.
+    Each kind has its own watch, so reads of two kinds are not a consistent snapshot.
     """
 
     def __init__(self, stores: Iterable[Store[Any]]) -> None:
         self._stores = {store.kind: store for store in stores}
-        self._home = "default"
+        self._default_namespace = "default"
 
     def store(self, kind: type[T]) -> Store[T]:
         try:
@@ -42,7 +42,7 @@ class Cache:
 
     def get(self, kind: type[T], name: str, *, namespace: str | None = None) -> T | None:
         """The namespace defaults to the owner's in a context, and elsewhere to `default`."""
-        namespace = self._home if namespace is None else namespace
+        namespace = self._default_namespace if namespace is None else namespace
         return self.store(kind).get(Key(namespace if kind.resource.namespaced else "", name))
 
     def list(
@@ -56,7 +56,7 @@ class Cache:
     def owned(self, kind: type[T], owner: Object) -> builtins.list[T]:
         """The objects whose controller is `owner`, terminating ones included."""
         entries = self.store(kind).indexed("controller", owner.metadata.uid)
-        # A reference counts only within its namespace, unless the owner is cluster-wide.
+        # An owner reference is valid only within its namespace, unless the owner is cluster-scoped.
         namespace = owner.metadata.namespace
         return [each.decode() for each in entries if namespace in ("", each._meta.namespace)]
 
@@ -64,9 +64,9 @@ class Cache:
         """The matching objects that have no controller."""
         return _select(self.store(kind).indexed("controller", ("orphan", namespace)), labels)
 
-    def _at_home_in(self, namespace: str) -> "Cache":
+    def _with_default_namespace(self, namespace: str) -> "Cache":
         view = copy.copy(self)
-        view._home = namespace
+        view._default_namespace = namespace
         return view
 
 

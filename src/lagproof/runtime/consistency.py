@@ -1,4 +1,4 @@
-"""Remembers what was written for each owner, and tells whether the caches show it yet."""
+"""Remembers what was written for each owner, and reports whether the caches show it yet."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from lagproof.runtime.versions import version_number
 
 
 class StaleCache(Exception):
-    """A cache lacks a write. Asking again is futile until it has reached `needed`."""
+    """A cache has not yet seen a write. Check again once it has reached the version `needed`."""
 
     def __init__(
         self, resource: Resource, seen: str, needed: str, namespace: str | None = None
@@ -48,7 +48,7 @@ class _Record:
     outside: dict[tuple[Resource, str], tuple[Key, str]] = field(default_factory=dict)
 
     def drop(self, resource: Resource) -> bool:
-        """Forget what concerns one kind. Returns whether anything did."""
+        """Forget the writes to one kind. Returns whether there were any."""
         before = len(self.versions) + len(self.outside)
         self.versions = {at: v for at, v in self.versions.items() if at[0] != resource}
         self.outside = {at: v for at, v in self.outside.items() if at[0] != resource}
@@ -57,10 +57,10 @@ class _Record:
 
 
 class ConsistencyStore:
-    """One controller's unseen writes. A record ends when it is seen, never by age.
+    """The writes of one controller that its caches have not seen yet. Records never time out.
 
-    Writes to a kind with no store are ignored: there is no cache of it to be stale. A write that
-    a store does not select goes to `wrote_outside`, since no event need ever announce it.
+    Writes to a kind with no store are ignored, since no cache of it can be stale. Record a write
+    that a store's selectors exclude with `wrote_outside`, since it may cause no watch event.
     """
 
     def __init__(self, stores: Iterable[Store[Any]]) -> None:
@@ -80,9 +80,10 @@ class ConsistencyStore:
         *,
         namespace: str | None = None,
     ) -> None:
-        """Record a write by its reply's version. Another UID's record is discarded.
+        """Record the resource version in a write's reply. Replaces the record of an earlier UID.
 
-        For a store of several namespaces, name the object's: then no other holds the owner up.
+        If the store has several namespaces, pass the object's, so that the others cannot delay the
+        owner.
         """
         if resource not in self._stores:
             return
@@ -96,9 +97,9 @@ class ConsistencyStore:
     ) -> None:
         """Record that `target` is gone, or else terminating.
 
-        The reply to a deletion may have no version, or one from before it. So the cache must
-        first reach the target's version, which proves that it has had the target, and then show
-        the deletion itself.
+        The reply to a delete may have no resource version, or one from before the delete. So the
+        cache must first reach the target's version, which proves that it has seen the target, and
+        then show it as gone or terminating.
         """
         if resource in self._stores:
             self.wrote_at(owner, uid, resource, target.resource_version, namespace=target.namespace)
@@ -134,9 +135,9 @@ class ConsistencyStore:
             del self._records[owner]
 
     def clear_kind(self, resource: Resource, owner: Key | None = None) -> dict[Key, str]:
-        """Forget the writes to one kind, of one owner or of all. Returns whose, with their UIDs.
+        """Forget the writes to one kind, of one owner or of all. Returns those owners and UIDs.
 
-        This is for when their versions have lost their meaning, as after a restore of etcd.
+        Call it when recorded resource versions are no longer valid, as after a restore of etcd.
         """
         cleared = {}
         for key in list(self._records) if owner is None else [owner]:

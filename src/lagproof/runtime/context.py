@@ -10,7 +10,7 @@ import msgspec
 from lagproof.kube import Client, NotFound, Object, Patch, PatchType, Propagation
 from lagproof.runtime.cache import Cache
 from lagproof.runtime.copying import detached
-from lagproof.runtime.guard import Guard
+from lagproof.runtime.gate import ReadYourWritesGate
 from lagproof.runtime.informer import Informer
 from lagproof.runtime.recorder import EventRecorder
 from lagproof.runtime.versions import MalformedVersion
@@ -22,13 +22,13 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Shared:
-    """What all the runs of one controller have in common."""
+    """What all reconciles of one controller share."""
 
     name: str
     client: Client
     cache: Cache
     informers: Mapping[type[Object], Informer[Any]]
-    guard: Guard
+    gate: ReadYourWritesGate
     recorder: EventRecorder
     owns: Collection[type[Object]]
     namespace: str | None
@@ -36,7 +36,7 @@ class Shared:
 
 
 class InFlight:
-    """One run's writes. The run is not over until each has its answer, awaited or not.
+    """The writes of one reconcile, which does not end until all have a reply, awaited or not.
 
     Otherwise a time-out, or a `gather` that fails early, would leave a write unrecorded.
     """
@@ -47,7 +47,7 @@ class InFlight:
 
     async def run(self, write: Callable[[], Coroutine[Any, Any, R]]) -> R:
         if self._closed:
-            raise RuntimeError("this context's run is over; write before `reconcile` returns")
+            raise RuntimeError("this context has expired; write before `reconcile` returns")
         task = asyncio.create_task(write())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -65,11 +65,11 @@ class InFlight:
 
 
 class Context:
-    """Valid for one run of one owner. The runtime makes it; its constructor is not public.
+    """Valid for one reconcile of one owner. The runtime creates it; the constructor is private.
 
-    Every write is recorded, and the owner's next run waits until the caches hold it. Within a
-    run the caches do not wait: go by what the write returned. Let a failed write end the run,
-    since it may have happened all the same: the next run will know.
+    Every write is recorded, and the owner's next reconcile waits until the caches show it. Within
+    one reconcile the caches may lag, so use the object that a write returns. Do not catch a failed
+    write and carry on: it may have been applied, and the next reconcile will see whether it was.
     """
 
     def __init__(
@@ -79,25 +79,27 @@ class Context:
         in_flight: InFlight,
         requeue_after: Callable[[float], None],
     ) -> None:
-        self._owner = with_metadata(owner)  # Its identity, whatever the run does to its copy.
+        self._owner = with_metadata(owner)  # A copy, since the reconcile may edit `owner`.
         self._shared = shared
         self._in_flight = in_flight
         self._requeue_after = requeue_after
-        self._home = owner.metadata.namespace or shared.namespace or "default"
-        self.cache = shared.cache._at_home_in(self._home)
-        self._writer = Writer(shared.client, shared.guard, self._owner.metadata, shared.fence)
+        self._default_namespace = owner.metadata.namespace or shared.namespace or "default"
+        self.cache = shared.cache._with_default_namespace(self._default_namespace)
+        self._writer = Writer(shared.client, shared.gate, self._owner.metadata, shared.fence)
 
     def owned(self, kind: type[T]) -> list[T]:
         """The cached objects that this owner controls, terminating ones included."""
         return self.cache.owned(kind, self._owner)
 
     def requeue_after(self, seconds: float) -> None:
-        """Run again within `seconds`, even if nothing changes."""
+        """Reconcile the owner again within `seconds`, even if nothing changes."""
         self._requeue_after(seconds)
 
     async def fetch(self, kind: type[T], name: str, *, namespace: str | None = None) -> T:
-        """Read from the server, past the cache; by default in the owner's namespace."""
-        return await self._shared.client.get(kind, name, namespace=namespace or self._home)
+        """Read from the API server, not the cache; by default in the owner's namespace."""
+        return await self._shared.client.get(
+            kind, name, namespace=namespace or self._default_namespace
+        )
 
     async def catch_up(self, *kinds: type[Object]) -> None:
         """Wait until these caches, or all, hold everything that anyone wrote before the call.
@@ -105,7 +107,7 @@ class Context:
         Use it before a step that cannot be undone, and then read again, the owner included.
         """
         for kind in kinds:
-            self.cache.store(kind)  # Explains a kind that is not cached.
+            self.cache.store(kind)  # Raises a helpful error if the kind is not cached.
         informers = self._shared.informers
         await asyncio.gather(*(informers[kind].catch_up() for kind in kinds or informers))
 
@@ -125,7 +127,7 @@ class Context:
 
         The owner becomes its controller if the kind is among `owns` and it names no other.
         """
-        return await self._write(self._adopted(obj), self._writer.create)
+        return await self._write(self._with_owner(obj), self._writer.create)
 
     async def apply(
         self,
@@ -148,7 +150,7 @@ class Context:
                 own, field_manager=manager, force=force, subresource=subresource
             )
 
-        return await self._write(obj if subresource else self._adopted(obj), apply)
+        return await self._write(obj if subresource else self._with_owner(obj), apply)
 
     async def update(self, obj: T) -> T:
         """Raises `Conflict` if the object changed since it was read."""
@@ -161,18 +163,18 @@ class Context:
     async def patch(
         self, obj: T, patch: Patch, *, type: PatchType = "merge", subresource: str = ""
     ) -> T:
-        """Patch this very object in its latest state, never a namesake."""
+        """Patch the object's latest state. A new object with the same name is never patched."""
         plain = msgspec.to_builtins(patch)
         return await self._write(obj, lambda own: self._writer.patch(own, plain, type, subresource))
 
     async def add_finalizer(self, obj: T, name: str) -> T:
-        """Hold up the object's deletion. Returns its new state, for any further write."""
+        """Add a finalizer. Returns the object's new state, to use for any further write."""
         if name in obj.metadata.finalizers:
             return obj
         return await self._set_finalizers(obj, lambda held: list(dict.fromkeys([*held, name])))
 
     async def remove_finalizer(self, obj: T, name: str) -> T:
-        """Let the object go, leaving others' finalizers. It is no error if it is gone already."""
+        """Remove one finalizer and keep the others. It is no error if the object is gone."""
         if name not in obj.metadata.finalizers:
             return obj
         try:
@@ -187,7 +189,7 @@ class Context:
         grace_period: int | None = None,
         propagation: Propagation | None = None,
     ) -> None:
-        """Delete this very object, never a namesake. It is no error if it is gone already."""
+        """Delete the object with this UID. It is no error if it is already gone."""
         if not (obj.metadata.uid and obj.metadata.resource_version):
             raise ValueError(f"{obj!r} was not read from the cache or the server")
         await self._write(obj, lambda own: self._writer.delete(own, grace_period, propagation))
@@ -199,8 +201,10 @@ class Context:
         return await self._write(obj, lambda own: self._writer.edit(own, patch_for, "merge"))
 
     async def _write(self, obj: T, write: Callable[[T], Coroutine[Any, Any, R]]) -> R:
-        namespace = (obj.metadata.namespace or self._home) if obj.resource.namespaced else ""
-        # A copy, since a repeat must send what the first request did.
+        namespace = (
+            (obj.metadata.namespace or self._default_namespace) if obj.resource.namespaced else ""
+        )
+        # Copy it, since a retry must send exactly what the first request sent.
         own = with_metadata(detached(obj), namespace=namespace)
 
         async def recorded() -> R:
@@ -208,12 +212,12 @@ class Context:
                 return await write(own)
             except (MalformedVersion, msgspec.DecodeError):
                 owner = self._owner.metadata
-                self._shared.guard.distrust(owner.key, owner.uid, own.resource)
+                self._shared.gate.require_catch_up(owner.key, owner.uid, own.resource)
                 raise
 
         return await self._in_flight.run(recorded)
 
-    def _adopted(self, obj: T) -> T:
+    def _with_owner(self, obj: T) -> T:
         meta, owner = obj.metadata, self._owner.metadata
         itself = obj.resource == self._owner.resource and meta.name == owner.name
         owned = any(kind.resource == obj.resource for kind in self._shared.owns)

@@ -1,4 +1,4 @@
-"""One controller at work: changes become keys, and keys become guarded runs."""
+"""One controller: queues the owner of each changed object, and reconciles it on fresh caches."""
 
 import asyncio
 import inspect
@@ -14,7 +14,7 @@ from lagproof.kube import Client, Conflict, Key, NotFound, Object, Resource
 from lagproof.runtime.cache import Cache
 from lagproof.runtime.context import Context, InFlight, Shared
 from lagproof.runtime.election import LeadershipLost
-from lagproof.runtime.guard import Guard
+from lagproof.runtime.gate import ReadYourWritesGate
 from lagproof.runtime.informer import Informer
 from lagproof.runtime.recorder import EventRecorder
 from lagproof.runtime.store import Change
@@ -32,7 +32,7 @@ _EVENT_FLUSH_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Watch(Generic[T]):
-    """Caches a kind for a controller, and runs the owners that `affected` names on a change.
+    """Caches a kind for a controller. On a change, reconciles the owners that `affected` returns.
 
     Without `affected` the kind is only cached.
     """
@@ -47,7 +47,7 @@ class ControllerStats:
 
     succeeded: int
     failed: int
-    stale_skips: Counter[Resource]  # Runs put off, by the cache that lagged; zeroes included.
+    stale_skips: Counter[Resource]  # Postponed reconciles, by the cache that lagged.
     waiting_owners: int
     lost_replies: int
     dropped_events: int
@@ -57,8 +57,8 @@ class Controller:
     """Runs one reconcile function over informers that the caller runs. `Manager` does both.
 
     There must be an informer for each kind, with `indexes=INDEXES`. `fence` is called before each
-    run and each write, and raises to forbid it: pass `LeaderElector.check`. `namespace` is where
-    the objects of a cluster-wide owner go if they name none.
+    reconcile and each write, and raises to forbid it: pass `LeaderElector.check`. `namespace` is
+    the default for objects that a cluster-scoped owner writes.
     """
 
     def __init__(
@@ -92,11 +92,11 @@ class Controller:
                 f"{self.name} needs an informer for {missing[0]}; add it to `informers`"
             )
         self._informers = used = {each: offered[each] for each in kinds}
-        self._guard = Guard(used.values() if read_your_writes else (), self.queue.add)
+        self._gate = ReadYourWritesGate(used.values() if read_your_writes else (), self.queue.add)
         self._recorder = EventRecorder(client, self.name)
         self._cache = cache = Cache(informer.store for informer in used.values())
         self._shared = Shared(
-            self.name, client, cache, used, self._guard, self._recorder, owns, namespace, fence
+            self.name, client, cache, used, self._gate, self._recorder, owns, namespace, fence
         )
         self._results: Counter[str] = Counter()
         self._paused: dict[Key, None] = {}
@@ -106,13 +106,13 @@ class Controller:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        """Run, once, for the length of the block. Leaving it cancels the runs in progress."""
+        """Run for the length of the block, only once. Leaving it cancels reconciles in progress."""
         if self._started:
             raise RuntimeError("a controller runs only once; make another")
         self._started = True
         for informer in self._informers.values():
             await informer.synced()
-        self._subscribe()  # Only now: a `Watch` may read any of the caches.
+        self._subscribe()  # After every sync, since a `Watch` may read any of the caches.
         try:
             async with background() as start:
                 for _ in range(self._workers):
@@ -124,14 +124,14 @@ class Controller:
                 finally:
                     self._halt()
         finally:
-            await self._guard.close()
+            await self._gate.close()
             self.queue.cancel_delays()
 
     async def drain(self) -> None:
-        """Start no more runs, and wait for those in progress, their writes and their events."""
+        """Start no more reconciles, and wait for those in progress, their writes and Events."""
         self._draining = True
         await self.queue.join()
-        await self._guard.settled()
+        await self._gate.settled()
         with suppress(TimeoutError):
             async with asyncio.timeout(_EVENT_FLUSH_SECONDS):
                 await self._recorder.flush()
@@ -139,25 +139,25 @@ class Controller:
     @property
     def unresolved(self) -> bool:
         """Whether a write without an answer may still be on its way to the server."""
-        return self._guard.unresolved
+        return self._gate.unresolved
 
     def stats(self) -> ControllerStats:
         skips = Counter(
-            {each.resource: self._guard.skips[each.resource] for each in self._informers}
+            {each.resource: self._gate.skips[each.resource] for each in self._informers}
         )
         return ControllerStats(
             succeeded=self._results["success"],
             failed=self._results["error"],
             stale_skips=skips,
-            waiting_owners=self._guard.waiting + len(self._paused),
-            lost_replies=self._guard.lost_replies,
+            waiting_owners=self._gate.waiting + len(self._paused),
+            lost_replies=self._gate.lost_replies,
             dropped_events=self._recorder.dropped,
         )
 
     def _halt(self) -> None:
-        """Cancel the writes now. A cancelled run may take longer to end than the Lease lasts."""
+        """Cancel all writes now, since a cancelled reconcile may outlast the leader's Lease."""
         self._stopping = True
-        self._guard.halt()
+        self._gate.halt()
         for in_flight in self._in_flight:
             in_flight.abandon()
 
@@ -176,7 +176,7 @@ class Controller:
     def _enqueue_owners(self, change: Change[Any]) -> None:
         resource = self._kind.resource
         for meta in change.metadata:
-            # The name is enough: a namesake of another group or UID merely gets a spare run.
+            # Group and UID are not compared: a false match only costs an extra reconcile.
             if (owner := meta.controller) and owner.kind == resource.kind:
                 self._enqueue(Key(meta.namespace if resource.namespaced else "", owner.name))
 
@@ -187,7 +187,7 @@ class Controller:
             self._enqueue(key)
 
     async def _work(self) -> None:
-        # Cancelling is not enough: a run may swallow that, or raise something else instead.
+        # Check the flag too, since a reconcile may swallow its cancellation.
         while not self._stopping:
             async with self.queue.take() as key:
                 try:
@@ -201,9 +201,9 @@ class Controller:
                 except asyncio.CancelledError as error:
                     if (task := asyncio.current_task()) and task.cancelling():
                         raise
-                    if not self._stopping:  # The run awaited something that was cancelled.
+                    if not self._stopping:  # The reconcile awaited a task that was cancelled.
                         self._retry(key, error)
-            await asyncio.sleep(0)  # A run that never waits must not starve the informers.
+            await asyncio.sleep(0)  # Let the informers run, even if no reconcile ever awaits.
 
     def _retry(self, key: Key, error: BaseException) -> None:
         # Losing a race with another writer, or with the owner's deletion, is routine.
@@ -217,19 +217,19 @@ class Controller:
     async def _sync(self, key: Key) -> None:
         entry = self._cache.store(self._kind).entry(key)
         if entry is None:
-            # To a watch, leaving its selectors looks just like deletion.
+            # A watch reports an object that leaves its selectors as deleted, but it may come back.
             if self._informers[self._kind]._scope.can_be_left:
-                self._guard.retire(key)
+                self._gate.retire(key)
             else:
-                self._guard.clear(key)
+                self._gate.clear(key)
             self._paused.pop(key, None)
             self.queue.forget(key)
             self.queue.cancel_delay(key)
             return
         self._shared.fence()
-        if self._pauses(key) or not self._guard.admit(key, entry.metadata.uid):
+        if self._pauses(key) or not self._gate.admit(key, entry.metadata.uid):
             return
-        # Nothing is awaited between the check and the run, so both see the same caches.
+        # Nothing is awaited between the check above and the reconcile, so both see the same caches.
         owner = entry.decode()
         in_flight = InFlight()
         self._in_flight.add(in_flight)
@@ -245,7 +245,7 @@ class Controller:
             finally:
                 self._in_flight.discard(in_flight)
             if not self._stopping:
-                self._guard.resolve(key)
+                self._gate.resolve(key)
         self._results["success"] += 1
         self.queue.forget(key)
 
@@ -254,7 +254,7 @@ class Controller:
 
     def _pauses(self, key: Key) -> bool:
         if informer := self._stale_informer():
-            self._guard.skips[informer.kind.resource] += 1
+            self._gate.skips[informer.kind.resource] += 1
             self._paused[key] = None
             self._pause_began.set()
         return informer is not None

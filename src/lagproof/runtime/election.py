@@ -53,14 +53,14 @@ class LeaderElection:
 
 
 class LeaderElector:
-    """One candidate: `acquire`, then run `hold` beside the work, and `release` after it.
+    """One candidate. Call `acquire`, run `hold` as a task while working, then call `release`.
 
-    It compares no clocks between machines, only lengths of time on its own.
+    It measures only durations on its own clock, so clock skew between machines does not matter.
     """
 
     def __init__(self, client: Client, election: LeaderElection) -> None:
         self.election = election
-        # Never the same twice: a restarted process must wait out its predecessor too.
+        # Unique to this process, so that after a restart it waits for its old Lease to expire.
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(8)}"
         self._client = client
         self._clock = asyncio.get_running_loop().time
@@ -81,7 +81,7 @@ class LeaderElector:
             raise LeadershipLost(f"{self.identity} no longer holds the Lease {self._title}")
 
     async def acquire(self) -> None:
-        """Wait to become the leader. Raises only a refusal of the first attempt."""
+        """Wait to become the leader. Raises only if the first attempt is rejected outright."""
         first = True
         while True:
             try:
@@ -117,18 +117,18 @@ class LeaderElector:
             async with asyncio.timeout(self.election.renew_deadline / 2):
                 while (lease := await self._read()) and self._is_ours(lease.spec):
                     lease.spec.holder_identity = ""
-                    with suppress(Conflict):  # A renewal that was cut off arrived after all.
+                    with suppress(Conflict):  # A cancelled renewal was applied after all.
                         await self._client.update(lease)
                         return
         except (KubeError, TimeoutError) as error:
-            self._report(error)  # It will run out by itself.
+            self._report(error)  # The Lease will expire by itself.
 
     async def _claim(self) -> bool:
-        """Take or renew the Lease, unless it is another's."""
-        # Half, so that one request that hangs does not cost the leadership.
+        """Acquire or renew the Lease. Returns False if another candidate holds it."""
+        # Half of the deadline, to leave time for a second attempt if this request hangs.
         async with asyncio.timeout(self.election.renew_deadline / 2):
             lease = await self._read()
-            # A deleted Lease frees nothing: its holder may not know yet.
+            # If the Lease was deleted, still wait for it to expire: its holder may not know yet.
             if lease is not None and lease.spec != self._seen:
                 self._seen, self._seen_at = lease.spec, self._clock()
             held = self._seen.holder_identity and not self._is_ours(self._seen)

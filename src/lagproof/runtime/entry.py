@@ -21,16 +21,16 @@ class UnfitObject(msgspec.ValidationError):
     def __str__(self) -> str:
         return (
             f"{self.kind.resource.kind} {self.key} does not fit the model {self.kind.__name__}: "
-            f"{self.reason}. Mend the object, or widen the model"
+            f"{self.reason}. Fix the object, or make the model accept it"
         )
 
 
 # Hidden from the garbage collector, whose full passes would otherwise grow with the cache.
 class Entry(msgspec.Struct, Generic[T], frozen=True, gc=False):
-    """A cached object. Each reader decodes a copy of its own, so none can spoil the cache."""
+    """A cached object. Each reader decodes its own copy, so no reader can corrupt the cache."""
 
     kind: type[T]
-    # For the runtime's own reading. It has tuples for lists, since the collector tracks each list.
+    # Internal. Its lists are stored as tuples, which the garbage collector stops tracking.
     _meta: ObjectMeta
     raw: bytes
 
@@ -55,7 +55,7 @@ class Entry(msgspec.Struct, Generic[T], frozen=True, gc=False):
             name = source.find(_MANAGED)
             value = name + len(_MANAGED)
             end = value + len(managed)
-            # An object may embed another, so the first such name must be shown to be its own.
+            # An object may embed another, so check that these are the top-level managedFields.
             own = source.endswith(b'"metadata":', 0, source.find(b"{", 1)) or (
                 source.find(_MANAGED, end) < 0
             )
@@ -78,7 +78,7 @@ class Entry(msgspec.Struct, Generic[T], frozen=True, gc=False):
 
 
 def same_state(one: Entry[T], other: Entry[T]) -> bool:
-    # Equal versions are not enough: a restored etcd hands them out a second time.
+    # Compare contents too, since etcd reuses resource versions after a restore.
     if one._meta.resource_version != other._meta.resource_version:
         return False
     return one.raw == other.raw or _content(one.raw) == _content(other.raw)
@@ -96,7 +96,7 @@ class Change(Generic[T]):
     def __init__(
         self, old: Entry[T] | None, new: Entry[T] | None, known: Entry[T] | None = None
     ) -> None:
-        self._known = known  # What was cached, if a deletion brought a later state.
+        self._known = known  # The cached state, if a deletion event carried a later one.
         self._old = old
         self._new = new
         self._decoded_old: T | None = None
@@ -104,7 +104,7 @@ class Change(Generic[T]):
 
     @property
     def metadata(self) -> list[ObjectMeta]:
-        """Of each side that exists, oldest first. It costs no decoding."""
+        """The metadata of each known state, oldest first. It costs no decoding."""
         return [side.metadata for side in (self._known, self._old, self._new) if side is not None]
 
     @property
@@ -171,7 +171,7 @@ def _fits(fields: dict[str, msgspec.Raw]) -> bool:
 
 def _content(raw: bytes) -> dict[str, Any]:
     fields = _split(raw)
-    # An event names these two, and the item of a list does not.
+    # A watch event has these two fields, but the item of a list does not.
     fields.pop("kind", None)
     fields.pop("apiVersion", None)
     return fields

@@ -1,15 +1,15 @@
-"""The record of when a cache was last proved current, and of who waits for the next proof."""
+"""Tracks when a cache was last proved current, and who is waiting for the next proof."""
 
 import asyncio
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from lagproof.runtime.pacing import Cutoff, now
+from lagproof.runtime.timing import Interruptible, now
 
 
-class Moment(NamedTuple):
-    """Taken before a consistent read is sent. A cache that equals the read was current then."""
+class CheckStart(NamedTuple):
+    """Taken before a consistent read. A cache that matches the read was current at this time."""
 
     time: float
     asked: int  # How many calls of `catch_up` came before it.
@@ -17,7 +17,7 @@ class Moment(NamedTuple):
 
 class Freshness:
     def __init__(self) -> None:
-        self.idle = Cutoff()  # For waits that a call of `catch_up` should end.
+        self.idle = Interruptible()  # A call of `catch_up` interrupts waits made through this.
         self._proved_at = -math.inf
         self._clock: Callable[[], float] | None = None
         self._asked = 0
@@ -32,15 +32,15 @@ class Freshness:
     def wanted(self) -> bool:
         return self._answered < self._asked
 
-    def moment(self) -> Moment:
-        return Moment(now(), self._asked)
+    def moment(self) -> CheckStart:
+        return CheckStart(now(), self._asked)
 
-    def prove(self, moment: Moment) -> None:
+    def prove(self, moment: CheckStart) -> None:
         self._answered = max(self._answered, moment.asked)
-        self.vouch(moment)
+        self.mark_fresh(moment)
 
-    def vouch(self, moment: Moment) -> None:
-        """Take the server's word that it has no events, which is not enough for `catch_up`."""
+    def mark_fresh(self, moment: CheckStart) -> None:
+        """Record that a probe watch saw no events. That resets staleness, but not `catch_up`."""
         self._clock = asyncio.get_running_loop().time
         self._proved_at = max(self._proved_at, moment.time)
         self._proof.set()
@@ -50,9 +50,9 @@ class Freshness:
         self._proved_at = -math.inf
 
     def ask(self) -> int:
-        """Ask for a proof that dates from after this call. Returns a ticket for `answer`."""
+        """Request a proof that starts after this call. Returns a ticket to wait for."""
         if not self.wanted:
-            self.idle.cut()
+            self.idle.interrupt()
         self._asked += 1
         return self._asked
 

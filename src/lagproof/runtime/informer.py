@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from typing import Generic, Self, TypeVar
 
 from lagproof.kube import Client, Labels, Object, ObjectMeta
-from lagproof.runtime.feed import Feed, Subscriber, tell
+from lagproof.runtime.listwatch import ListWatch
+from lagproof.runtime.reflector import Reflector, Subscriber, notify
 from lagproof.runtime.scope import Scope
-from lagproof.runtime.source import Source
 from lagproof.runtime.store import Change, Indexer, Store
 from lagproof.runtime.tasks import background
 
@@ -25,8 +25,8 @@ class Informer(Generic[T]):
         async with informer.running():
             pods = informer.store.objects()
 
-    Outages are logged and outlasted. Only a refusal of the very first list is raised, or its
-    `MalformedVersion`, since waiting will not mend a wrong selector or missing permission.
+    Outages are logged and retried. Only a rejection of the first list is raised, or its
+    `MalformedVersion`, since waiting will not fix a wrong selector or a missing permission.
 
     The cache is checked against the server four times in `max_staleness` seconds, and at least
     every 15. With `None` it is still checked, but never counts as `stale`.
@@ -57,9 +57,9 @@ class Informer(Generic[T]):
         self._on_rewind: list[Callable[[], object]] = []
         self._running = False
         interval = min((max_staleness or float("inf")) / 4, _LONGEST_CHECK_INTERVAL)
-        self._feeds = [
-            Feed(
-                Source(client, kind, name or None, scope.labels, fields, page_size),
+        self._reflectors = [
+            Reflector(
+                ListWatch(client, kind, name or None, scope.labels, fields, page_size),
                 shard,
                 self._subscribers,
                 self._on_rewind,
@@ -77,12 +77,12 @@ class Informer(Generic[T]):
         """
         self._subscribers.append(callback)
         for entry in self.store.entries():
-            tell(callback, Change(None, entry))
+            notify(callback, Change(None, entry))
 
     def on_rewind(self, callback: Callable[[], object]) -> None:
-        """Call back when a relist has replaced a history that the server no longer has.
+        """Call back after a relist that followed a drop in resource version, as after a restore.
 
-        A version from before may then never be reached, or may stand for another write.
+        A resource version from before may never be reached, or may now belong to another write.
         """
         self._on_rewind.append(callback)
 
@@ -94,8 +94,8 @@ class Informer(Generic[T]):
     async def running(self) -> AsyncIterator[Self]:
         """Run for the length of the block, which starts once the store is filled."""
         self._refuse_second_run()
-        for feed in self._feeds:
-            feed.synced.clear()
+        for reflector in self._reflectors:
+            reflector.synced.clear()
         async with background() as start:
             start(self.run())
             await self.synced()
@@ -107,23 +107,23 @@ class Informer(Generic[T]):
         self._running = True
         try:
             async with background() as start:
-                for feed in self._feeds:
-                    start(feed.run())
+                for reflector in self._reflectors:
+                    start(reflector.run())
                 await asyncio.Event().wait()
         finally:
             self._running = False
 
     async def synced(self) -> None:
         """Wait for the first list to be applied."""
-        for feed in self._feeds:
-            await feed.synced.wait()
+        for reflector in self._reflectors:
+            await reflector.synced.wait()
 
     def staleness(self) -> float:
         """Seconds since the last moment at which the cache is known to have been current.
 
         Infinite before the first list, and from a rewind until the relist.
         """
-        return max(feed.freshness.staleness() for feed in self._feeds)
+        return max(reflector.freshness.staleness() for reflector in self._reflectors)
 
     @property
     def stale(self) -> bool:
@@ -132,22 +132,26 @@ class Informer(Generic[T]):
     async def until_fresh(self) -> None:
         """Wait until the cache is not `stale`."""
         while self.stale:
-            await max(self._feeds, key=lambda f: f.freshness.staleness()).freshness.next_proof()
+            await max(
+                self._reflectors, key=lambda f: f.freshness.staleness()
+            ).freshness.next_proof()
 
     async def catch_up(self) -> None:
         """Wait until the cache holds everything that anyone wrote before this call.
 
-        It waits out any outage: bound it with `asyncio.timeout`. Calls that overlap share their
-        requests.
+        It keeps waiting during an outage, so limit it with `asyncio.timeout`. Concurrent calls
+        share their requests.
         """
-        tickets = [(feed.freshness, feed.freshness.ask()) for feed in self._feeds]
+        tickets = [
+            (reflector.freshness, reflector.freshness.ask()) for reflector in self._reflectors
+        ]
         for freshness, ticket in tickets:
             await freshness.answer(ticket)
 
     def request_relist(self) -> None:
         """Have everything listed again soon. Until then the store stays as it is."""
-        for feed in self._feeds:
-            feed.request_relist()
+        for reflector in self._reflectors:
+            reflector.request_relist()
 
     def _refuse_second_run(self) -> None:
         if self._running:

@@ -70,8 +70,8 @@ class Manager:
     ) -> Callable[[Reconcile[T]], Reconcile[T]]:
         """Declare the function that runs when an object of `kind`, or one it owns, changes.
 
-        It never runs twice at once for one object, nor for one that is gone, nor before the
-        caches hold what its earlier runs wrote. If it raises, it is logged and retried.
+        It never runs concurrently for one object, nor for a deleted one, nor before the caches show
+        what it last wrote for that object. If it raises, the error is logged and it is retried.
 
         `name` defaults to the kind in lower case. `read_your_writes=False` lifts the guarantee,
         to show what it prevents.
@@ -84,7 +84,7 @@ class Manager:
         models: list[type[Object]] = [kind, *owned, *(watch.kind for watch in watched)]
         for model in models:
             if not isinstance(getattr(model, "resource", None), Resource):
-                raise TypeError(f"{model!r} is no kind: subclass `Object` and set `resource`")
+                raise TypeError(f"{model!r} is not a kind: subclass `Object` and set `resource`")
         title = name or kind.resource.kind.lower()
         if workers < 1:
             raise ValueError("a controller needs at least one worker")
@@ -131,8 +131,8 @@ class Manager:
     async def running(self, client: Client) -> AsyncIterator[Running]:
         """Run for the length of the block, which starts once every cache is filled.
 
-        Leaving it cancels the runs in progress, unless `drain` has seen them out. If an informer
-        fails or the Lease is lost, the block is interrupted and the error raised.
+        Leaving it cancels reconciles in progress; call `drain` first to let them finish. If an
+        informer fails or the Lease is lost, the block is interrupted and the error raised.
         """
         running = self._assemble(client)
         async with running._run():
@@ -147,7 +147,7 @@ class Manager:
         host: str | None = None,
         grace: float = _GRACE,
     ) -> None:
-        """Run until `stop` is set, and then give the runs in progress `grace` seconds.
+        """Run until `stop` is set, then give reconciles in progress `grace` seconds to finish.
 
         With `port`, serve /healthz, /readyz and /metrics: on `host`, or on every address.
         """
@@ -161,7 +161,7 @@ class Manager:
 
         async with AsyncExitStack() as stack:
             if port is not None:
-                from lagproof.runtime.endpoints import serving
+                from lagproof.runtime.http_server import serving
 
                 await stack.enter_async_context(serving(running, host, port))
             try:
@@ -178,7 +178,7 @@ class Manager:
                 if not limit.expired():
                     raise
                 if started:
-                    logger.warning("runs still in progress after %g s were cancelled", grace)
+                    logger.warning("reconciles were cancelled after %g s", grace)
 
     def run(
         self,
@@ -189,7 +189,7 @@ class Manager:
         host: str | None = None,
         grace: float = _GRACE,
     ) -> None:
-        """Be the program: `serve` until SIGTERM or SIGINT, and exit with 1 on a failure.
+        """The main function: `serve` until SIGTERM or SIGINT, and exit with 1 on a failure.
 
         Without `kubeconfig` it uses the pod's service account. It never looks for a kubeconfig.
         """

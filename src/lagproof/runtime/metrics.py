@@ -5,7 +5,7 @@ Nothing is registered globally, and values are read at each scrape.
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from prometheus_client.core import (
@@ -20,9 +20,9 @@ from lagproof.kube import Resource
 from lagproof.runtime.controller import Controller
 from lagproof.runtime.election import LeaderElector
 from lagproof.runtime.informer import Informer
-from lagproof.runtime.workqueue import BUCKETS, Durations
+from lagproof.runtime.workqueue import BUCKETS, WorkQueue
 
-Rows = Iterable[tuple[Sequence[str], float]]
+Rows = Iterable[tuple[Sequence[str], Any]]
 
 _INFORMER_LABELS = ("name", "group", "version", "resource")
 _EXACT_DIGITS = 15  # What a float holds.
@@ -42,7 +42,7 @@ class RuntimeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._caches()
         yield from self._queues()
-        yield from self._runs()
+        yield from self._reconciles()
         if elector := self._elector:
             yield _gauge(
                 "leader_election_master_status",
@@ -77,67 +77,29 @@ class RuntimeCollector(Collector):
         )
 
     def _queues(self) -> Iterator[Metric]:
-        queues = [([each.name], each.queue) for each in self._controllers]
-        yield _gauge(
-            "workqueue_depth",
-            "Keys that are due and wait for a worker.",
-            ["name"],
-            ((name, queue.depth) for name, queue in queues),
-        )
-        yield _counter(
-            "workqueue_adds_total",
-            "Keys that became due.",
-            ["name"],
-            ((name, queue.stats.adds) for name, queue in queues),
-        )
-        yield _counter(
-            "workqueue_retries_total",
-            "Keys put back after a failure.",
-            ["name"],
-            ((name, queue.stats.retries) for name, queue in queues),
-        )
-        yield _histogram(
-            "workqueue_queue_duration_seconds",
-            "How long a key waited for a worker.",
-            ((name, queue.stats.waited) for name, queue in queues),
-        )
-        yield _histogram(
-            "workqueue_work_duration_seconds",
-            "How long a worker held a key.",
-            ((name, queue.stats.worked) for name, queue in queues),
-        )
-        yield _gauge(
-            "workqueue_unfinished_work_seconds",
-            "The summed age of the runs in progress.",
-            ["name"],
-            ((name, sum(queue.in_work())) for name, queue in queues),
-        )
-        yield _gauge(
-            "workqueue_longest_running_processor_seconds",
-            "The age of the oldest run in progress.",
-            ["name"],
-            ((name, max(queue.in_work(), default=0)) for name, queue in queues),
-        )
+        for name, family, meaning, read in _QUEUE_METRICS:
+            rows = (([each.name], read(each.queue)) for each in self._controllers)
+            yield family(f"workqueue_{name}", meaning, ["name"], rows)
 
-    def _runs(self) -> Iterator[Metric]:
+    def _reconciles(self) -> Iterator[Metric]:
         counts = [(each.name, each.stats()) for each in self._controllers]
         for name, stats in counts:
             yield _counter(
                 f"{_prefix(name)}_controller_stale_sync_skips_total",
-                "Runs put off because this cache was behind.",
+                "Reconciles postponed because this cache was behind.",
                 ["group", "resource"],
                 (([_group_version(r)[0], r.plural], n) for r, n in stats.stale_skips.items()),
             )
         yield _counter(
             "controller_runtime_reconcile_total",
-            "Runs that ended, by result.",
+            "Reconciles that ended, by result.",
             ["controller", "result"],
             [([name, "success"], stats.succeeded) for name, stats in counts]
             + [([name, "error"], stats.failed) for name, stats in counts],
         )
         yield _gauge(
             "lagproof_controller_waiting_owners",
-            "Owners that are put off until a cache catches up or a write is resolved.",
+            "Owners that wait until a cache catches up or a write is resolved.",
             ["controller"],
             (([name], stats.waiting_owners) for name, stats in counts),
         )
@@ -149,7 +111,7 @@ class RuntimeCollector(Collector):
         )
         yield _counter(
             "lagproof_controller_dropped_events_total",
-            "Events that were over their allowance, or could not be sent.",
+            "Events that were rate-limited, or could not be sent.",
             ["controller"],
             (([name], stats.dropped_events) for name, stats in counts),
         )
@@ -178,10 +140,31 @@ def _counter(name: str, meaning: str, labels: Sequence[str], rows: Rows) -> Metr
     return family
 
 
-def _histogram(name: str, meaning: str, rows: Iterable[tuple[list[str], Durations]]) -> Metric:
-    family = HistogramMetricFamily(name, meaning, labels=["name"])
+def _histogram(name: str, meaning: str, labels: Sequence[str], rows: Rows) -> Metric:
+    family = HistogramMetricFamily(name, meaning, labels=labels)
     bounds = [*map(str, BUCKETS), "+Inf"]
     for values, durations in rows:
         buckets = zip(bounds, itertools.accumulate(durations.counts), strict=True)
         family.add_metric(values, list(buckets), durations.total)
     return family
+
+
+_QUEUE_METRICS: list[tuple[str, Callable[..., Metric], str, Callable[[WorkQueue[Any]], object]]] = [
+    ("depth", _gauge, "Keys that are due and wait for a worker.", lambda q: q.depth),
+    ("adds_total", _counter, "Keys that became due.", lambda q: q.stats.adds),
+    ("retries_total", _counter, "Keys put back after a failure.", lambda q: q.stats.retries),
+    ("queue_duration_seconds", _histogram, "How long a key waited.", lambda q: q.stats.waited),
+    ("work_duration_seconds", _histogram, "How long a key was held.", lambda q: q.stats.worked),
+    (
+        "unfinished_work_seconds",
+        _gauge,
+        "The summed age of the reconciles in progress.",
+        lambda q: sum(q.in_work()),
+    ),
+    (
+        "longest_running_processor_seconds",
+        _gauge,
+        "The age of the oldest reconcile in progress.",
+        lambda q: max(q.in_work(), default=0),
+    ),
+]

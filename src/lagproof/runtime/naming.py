@@ -1,4 +1,4 @@
-"""Completes `generateName` on the client, so that a create is safe to repeat."""
+"""Completes `generateName` on the client, so that a create is safe to retry."""
 
 import hashlib
 import itertools
@@ -8,17 +8,17 @@ import msgspec
 
 from lagproof.kube import Object, Secret
 
-# As the server does it: no vowels, so that no word is spelt, and at most 63 characters in all.
+# As on the API server: no vowels, so no accidental words, and at most 63 characters in all.
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _SUFFIX_LENGTH = 5
 _LONGEST_PREFIX = 58
 
 
-class Names:
-    """The names of one run. Equal seeds and equal objects give equal names, in the same order.
+class NameGenerator:
+    """Generates names for one reconcile. The same seed and objects give the same names.
 
-    So two processes that take one decision send the same create, and only one can succeed. That
-    is what stops a late request from a leader that has since been replaced.
+    Two processes that make the same decision therefore send the same name, and only one create
+    succeeds. This makes a late request from a former leader harmless.
     """
 
     def __init__(self, seed: str) -> None:

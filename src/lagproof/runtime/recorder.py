@@ -1,4 +1,4 @@
-"""Sends Events in the background. They are advisory: none is worth a delay or a failure."""
+"""Sends Events in the background. They are best effort, and never delay or fail a reconcile."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ _BACKLOG = 1000
 _REMEMBERED_OBJECTS = 1024
 _LONGEST_MESSAGE = 1024
 _SEND_TIMEOUT = 10.0
-# client-go's allowance for each object: a burst, and then one every five minutes.
+# client-go's rate limit for each object: a burst, and then one every five minutes.
 _BURST = 25
 _REFILL_SECONDS = 300.0
 

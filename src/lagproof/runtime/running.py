@@ -1,4 +1,4 @@
-"""A manager at work: fills the caches, wins the election, and runs the controllers."""
+"""A started manager: fills the caches, acquires the Lease, and runs the controllers."""
 
 import asyncio
 from collections import Counter
@@ -51,7 +51,7 @@ class Running:
         return [f"the cache of {plural} is stale" for plural in stale]
 
     def stale_skips(self, controller: str) -> Counter[Resource]:
-        """How many of a controller's runs were put off, by the cache that lagged."""
+        """How many of a controller's reconciles were postponed, by the cache that lagged."""
         return +self._controllers[controller].stats().stale_skips
 
     def collector(self) -> "Collector":
@@ -61,13 +61,13 @@ class Running:
         return RuntimeCollector(self._informers, list(self._controllers.values()), self._elector)
 
     async def idle(self) -> None:
-        """Wait until every change in the caches has been acted on, or has been put off."""
+        """Wait until every change in the caches has been reconciled or postponed."""
         queues = [controller.queue for controller in self._controllers.values()]
         while busy := next((queue for queue in queues if not queue.idle), None):
             await busy.join()
 
     async def drain(self) -> None:
-        """Start no more runs, and wait for those in progress. The Lease is held meanwhile."""
+        """Start no more reconciles, and wait for those in progress, while keeping the Lease."""
         self._draining = True
         await asyncio.gather(*(controller.drain() for controller in self._controllers.values()))
 
@@ -87,7 +87,7 @@ class Running:
                     start(self._lead(self._elector))
                     yield
         finally:
-            # With a write still on its way, the rest of the lease is its time to land.
+            # If a write is unanswered, let the Lease expire, to give that write time to arrive.
             unresolved = any(controller.unresolved for controller in self._controllers.values())
             if self._elector and self._elector.leading and not unresolved:
                 await self._elector.release()
@@ -108,7 +108,7 @@ class Running:
         async with AsyncExitStack() as stack:
             for controller in self._controllers.values():
                 await stack.enter_async_context(controller.running())
-            # They end one after another, so all must first stop writing.
+            # The controllers shut down in turn, so stop the writes of all of them first.
             for controller in self._controllers.values():
                 stack.callback(controller._halt)
             self._working.set()

@@ -1,10 +1,10 @@
-"""Which objects an informer covers, judged here as the server would judge it."""
+"""Evaluates an informer's namespaces and selectors locally, as the API server would."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from lagproof.kube import Labels, LabelSelector, Object, ObjectMeta, Requirement
+from lagproof.kube import Labels, LabelSelector, LabelSelectorRequirement, Object, ObjectMeta
 
 _WORD = r"[\w./-]"
 _EXISTS = re.compile(rf"(!?)\s*({_WORD}+)")
@@ -24,7 +24,7 @@ class Scope:
         self.namespaces = named if kind.resource.namespaced else []
         self.labels = str(LabelSelector(dict(labels)) if isinstance(labels, Mapping) else labels)
         self.fields = fields
-        # `None` stands for a term that only the server can judge.
+        # `None` stands for a term that only the server can evaluate.
         self._label_terms = [
             _label_term(term.strip()) for term in _BETWEEN_TERMS.split(self.labels) if term.strip()
         ]
@@ -34,7 +34,7 @@ class Scope:
 
     @property
     def can_be_left(self) -> bool:
-        """Whether a change may take an object out of it, and another bring it back."""
+        """Whether an update can move an object out of the selectors, and another move it back."""
         return bool(self.labels or self.fields)
 
     def selects(self, subject: Object | ObjectMeta) -> bool | None:
@@ -54,14 +54,14 @@ class Scope:
         return None if None in verdicts else True
 
 
-def _label_term(term: str) -> Requirement | None:
+def _label_term(term: str) -> LabelSelectorRequirement | None:
     if found := _EXISTS.fullmatch(term):
-        return Requirement(found[2], "DoesNotExist" if found[1] else "Exists")
+        return LabelSelectorRequirement(found[2], "DoesNotExist" if found[1] else "Exists")
     if found := _EQUALS.fullmatch(term):
-        return Requirement(found[1], "NotIn" if found[2] == "!=" else "In", [found[3]])
+        return LabelSelectorRequirement(found[1], "NotIn" if found[2] == "!=" else "In", [found[3]])
     if found := _AMONG.fullmatch(term):
         values = [value.strip() for value in found[3].split(",")]
-        return Requirement(found[1], "In" if found[2] == "in" else "NotIn", values)
+        return LabelSelectorRequirement(found[1], "In" if found[2] == "in" else "NotIn", values)
     return None
 
 
@@ -77,5 +77,5 @@ def _field(subject: Object | ObjectMeta, meta: ObjectMeta, path: str) -> str | N
         value = value.get(name) if isinstance(value, dict) else None
     if value is None and path == "spec.nodeName":
         return ""
-    # Each kind has its own way to spell what is absent or is no string.
+    # How an absent or non-string field compares depends on the kind, so leave it to the server.
     return value if isinstance(value, str) else None

@@ -15,18 +15,19 @@ Indexer = Callable[[Entry[T]], Iterable[Hashable]]
 # Equal to a `Key`, but quicker to make, and the garbage collector learns to skip it.
 Name = tuple[str, str]
 
-_FAMILIES = 64  # Lists are sorted by name and changes come in waves, so a few are enough.
+# How many `generateName` prefixes to remember. Lists are sorted by name, so a few suffice.
+_MAX_PREFIXES = 64
 
 
 class Table(Generic[T]):
-    """Entries and their indexes. A relist fills a new one aside."""
+    """Entries and their indexes. A relist fills a new table and then swaps it in."""
 
     def __init__(self, indexers: Mapping[str, Indexer[T]]) -> None:
         self.entries: dict[Name, Entry[T]] = {}
         # The innermost dicts are sets that keep their order, so that reads are repeatable.
         self.indexes: dict[str, dict[Hashable, dict[Name, None]]] = {name: {} for name in indexers}
         self._indexers = [(indexer, self.indexes[name]) for name, indexer in indexers.items()]
-        self._eldest: dict[str, ObjectMeta] = {}  # By `generateName`.
+        self._first_sibling: dict[str, ObjectMeta] = {}  # By `generateName`.
 
     def put(self, new: Entry[T]) -> Entry[T] | None:
         """Returns the entry that it replaced."""
@@ -43,7 +44,7 @@ class Table(Generic[T]):
                         members = index[value] = {}
                     members[name] = None
             except UnfitObject:
-                continue  # An index that decodes goes without the objects that it cannot read.
+                continue  # Leave an object that cannot be decoded out of this index.
         return old
 
     def pop(self, name: Name) -> Entry[T] | None:
@@ -61,24 +62,24 @@ class Table(Generic[T]):
         return old
 
     def _share(self, meta: ObjectMeta) -> None:
-        """Keep one copy of what a workload's pods have in common: a fifth of their memory."""
-        eldest = self._eldest.get(meta.generate_name)
-        if eldest is None or eldest.owner_references != meta.owner_references:
-            if len(self._eldest) >= _FAMILIES:
-                self._eldest.clear()
-            self._eldest[meta.generate_name] = meta
+        """Share equal metadata between the pods of one workload, which saves a fifth of memory."""
+        sibling = self._first_sibling.get(meta.generate_name)
+        if sibling is None or sibling.owner_references != meta.owner_references:
+            if len(self._first_sibling) >= _MAX_PREFIXES:
+                self._first_sibling.clear()
+            self._first_sibling[meta.generate_name] = meta
             return
-        meta.generate_name, meta.owner_references = eldest.generate_name, eldest.owner_references
-        if meta.namespace == eldest.namespace:
-            meta.namespace = eldest.namespace
-        if meta.labels == eldest.labels:
-            meta.labels = eldest.labels
-        if meta.annotations == eldest.annotations:
-            meta.annotations = eldest.annotations
+        meta.generate_name, meta.owner_references = sibling.generate_name, sibling.owner_references
+        if meta.namespace == sibling.namespace:
+            meta.namespace = sibling.namespace
+        if meta.labels == sibling.labels:
+            meta.labels = sibling.labels
+        if meta.annotations == sibling.annotations:
+            meta.annotations = sibling.annotations
 
 
 class Shard(Generic[T]):
-    """No method is a coroutine: no reader may see a version without its objects."""
+    """A table and its resource version. No method awaits, so readers always see them in step."""
 
     def __init__(self, indexers: Mapping[str, Indexer[T]]) -> None:
         self.table = Table(indexers)
@@ -96,7 +97,7 @@ class Shard(Generic[T]):
 
         def cancel() -> None:
             self._callbacks.pop(ticket, None)
-            # A quiet kind may never reach the version, so the heap is swept too.
+            # A quiet kind may never reach the version, so drop cancelled items from the heap.
             if len(self._due) > 2 * len(self._callbacks):
                 self._due = sorted(due for due in self._due if due[1] in self._callbacks)
 
@@ -120,23 +121,23 @@ class Shard(Generic[T]):
         self.advance(version)
         if known is None:
             return []
-        # The write that ended the object may also have changed its labels or owner, and
-        # whoever counted on the cached ones must hear of it too.
+        # The write that removed the object may also have changed its labels or owner, so report the
+        # cached state too: the previous owner must be reconciled.
         return [Change(last, None, known)]
 
     def draft(self) -> Table[T]:
         return Table(self._indexers)
 
     def reuse(self, listed: Entry[T]) -> Entry[T]:
-        """The cached entry if it says the same, so that a relist does not double the memory."""
+        """Return the cached entry if it is equal, so that a relist does not double the memory."""
         known = self.table.entries.get((listed._meta.namespace, listed._meta.name))
         return known if known is not None and same_state(known, listed) else listed
 
     def swap(self, table: Table[T], version: str) -> Iterator[Change[T] | None]:
-        """Become a table of `reuse`d entries, in constant time.
+        """Replace the table in constant time. Its entries must have been passed through `reuse`.
 
-        Returns the work that is left, in small steps: the changes, deletions first, and `None`
-        for a step that found none. Nothing may be put or removed until it is exhausted.
+        Returns the changes lazily, deletions first, with `None` for each step that found no change.
+        Exhaust the iterator before the next `put` or `remove`.
         """
         number = version_number(version)
         old, self.table = self.table, table
@@ -148,7 +149,7 @@ def _difference(old: Table[T], new: Table[T]) -> Iterator[Change[T] | None]:
     for name, was in old.entries.items():
         now = new.entries.get(name)
         yield Change(was, None) if now is None or now._meta.uid != was._meta.uid else None
-    # The old table is taken apart on the way: freeing it in one go would stall the event loop.
+    # Empty the old table gradually, since freeing it all at once would block the event loop.
     for name, entry in new.entries.items():
         known = old.entries.pop(name, None)
         if known is entry:

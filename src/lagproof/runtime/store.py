@@ -17,7 +17,7 @@ T = TypeVar("T", bound=Object)
 class Store(Generic[T]):
     """A cache that an informer fills and anyone may read.
 
-    No method that changes it is a coroutine: no reader may see a version without its objects.
+    No method that changes it awaits, so a reader never sees a version without its objects.
 
     With `namespaces`, each has a watch and so a version of its own. The store's version is then
     the lowest, which a quiet namespace holds back: pass `namespace` to ask about just one.
@@ -66,7 +66,7 @@ class Store(Generic[T]):
         return entry.decode() if entry else None
 
     def objects(self) -> list[T]:
-        """Raises `UnfitObject` rather than leave one out, which would pass for its deletion."""
+        """Raises `UnfitObject` rather than omit an object, which would look like its deletion."""
         return [entry.decode() for entry in self.entries()]
 
     def has_reached(self, version: str, *, namespace: str | None = None) -> bool:
@@ -107,7 +107,7 @@ class Store(Generic[T]):
     def replace(
         self, entries: Iterable[Entry[T]], version: str, *, namespace: str = ""
     ) -> list[Change[T]]:
-        """Become the given snapshot. Returns the difference, deletions first."""
+        """Replace the contents with a snapshot. Returns the changes, deletions first."""
         shard = self._shard(namespace)
         table = shard.draft()
         for entry in entries:

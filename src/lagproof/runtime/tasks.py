@@ -10,10 +10,10 @@ from typing import Any
 async def background() -> AsyncIterator[Callable[[Coroutine[Any, Any, None]], None]]:
     """Yield a function that starts a task. Leaving the block cancels the tasks.
 
-    A task that fails interrupts the block. The first error, be it the block's own, is raised as
-    it is, with any others as notes. A cancellation from outside outranks an error that came
-    before it, or a caller that retries on that error would never stop. That is the reason for not
-    using `asyncio.TaskGroup`, which loses such a cancellation before Python 3.13.
+    A task that fails interrupts the block. The first error, from a task or from the block, is
+    raised unwrapped, with any others as notes. A cancellation from outside takes priority over an
+    earlier error, or a caller that retries on that error would never stop. `asyncio.TaskGroup`
+    loses such a cancellation before Python 3.13.
     """
     group = _Group()
     try:

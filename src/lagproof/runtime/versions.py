@@ -4,11 +4,11 @@ _LONGEST = 640  # Digits. Python may refuse to convert more; etcd's versions hav
 
 
 class MalformedVersion(ValueError):
-    """A resource version is not a number, so nothing can be said about what it follows."""
+    """A resource version is not a number, so it cannot be compared with others."""
 
 
-class Rewound(Exception):
-    """The server showed a version below one that it had shown before."""
+class VersionRewound(Exception):
+    """The server's resource version went down, as it does after a restore of etcd."""
 
     def __init__(self, seen: int, now: int) -> None:
         super().__init__(f"the resource version went back from {seen} to {now}")

@@ -1,4 +1,4 @@
-"""A queue of keys, where a key says that something needs a look and not what happened."""
+"""A deduplicating, rate-limited queue of keys, like client-go's workqueue."""
 
 import asyncio
 import bisect
@@ -44,7 +44,8 @@ class WorkQueue(Generic[K]):
 
     def __init__(self) -> None:
         self._ready: asyncio.Queue[K] = asyncio.Queue()
-        # Both tell since when. A wanted key is in `_ready` or `_taken`, never both.
+        # Each maps a key to the time when it got there. A key is never in both `_ready` and
+        # `_taken`.
         self._wanted: dict[K, float] = {}
         self._taken: dict[K, float] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
@@ -63,7 +64,7 @@ class WorkQueue(Generic[K]):
 
     @property
     def idle(self) -> bool:
-        """Whether no key is due or in work. Delayed keys do not count."""
+        """Whether no key is due or being processed. Delayed keys do not count."""
         return not self._wanted and not self._taken
 
     async def join(self) -> None:

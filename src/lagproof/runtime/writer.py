@@ -1,7 +1,7 @@
 """Sends each write in a form that can commit at most once, and learns how it ended.
 
-A create has a name, a delete has a UID, and every other write has a resource version. So when a
-reply is lost the request can be sent again, and once either copy has committed the other cannot.
+A create has a name, a delete has a UID precondition, and every other write has a resource version.
+So a request whose reply is lost can be resent: once one copy is applied, the other is rejected.
 """
 
 import asyncio
@@ -31,52 +31,54 @@ from lagproof.kube import (
     StatusDetails,
     TransportError,
 )
-from lagproof.runtime.guard import Guard
-from lagproof.runtime.ledger import Ledger
-from lagproof.runtime.naming import Names
+from lagproof.runtime.gate import ReadYourWritesGate
+from lagproof.runtime.naming import NameGenerator
 from lagproof.runtime.versions import MalformedVersion
+from lagproof.runtime.write_tracker import WriteTracker
 
 T = TypeVar("T", bound=Object)
 R = TypeVar("R")
 
 logger = logging.getLogger(__name__)
 
-_ATTEMPTS = 8  # At a free name, or at an object that others keep changing.
+_ATTEMPTS = 8  # To find a free name, or to patch an object that others keep changing.
 _VERSION_PATH = "/metadata/resourceVersion"
-# These come from a gateway, or before the server has looked at the object.
-_SAY_NOTHING = (401, 408, 429, 502, 503, 504)
+# These say nothing about the first request: a gateway sent them, or the object was not read.
+_INCONCLUSIVE_CODES = (401, 408, 429, 502, 503, 504)
 
 
 class Writer:
-    """One run's writes. Objects come with their namespace filled in."""
+    """Sends the writes of one reconcile. Objects must have their namespace set."""
 
     def __init__(
-        self, client: Client, guard: Guard, owner: ObjectMeta, fence: Callable[[], None]
+        self, client: Client, gate: ReadYourWritesGate, owner: ObjectMeta, fence: Callable[[], None]
     ) -> None:
         self._client = client
-        self._guard = guard
+        self._gate = gate
         self._owner = owner
         self._fence = fence
-        self._ledger = Ledger(guard, owner)
-        self._names = Names(guard.seed(owner))
+        self._tracker = WriteTracker(gate, owner)
+        self._names = NameGenerator(gate.seed(owner))
 
     async def create(self, obj: T) -> T:
-        if obj.metadata.name or not obj.metadata.generate_name or not self._guard.informers:
+        if obj.metadata.name or not obj.metadata.generate_name or not self._gate.informers:
             try:
                 return await self._create(obj)
             except AlreadyExists as error:
-                await self._learn(obj, error)
+                await self._after_rejection(obj, error)
                 raise
         for attempt in range(_ATTEMPTS):
-            # Objects that no cache shows may hold any number of the predictable names.
+            # Objects outside the cache may hold many of the predictable names, so fall back to
+            # random ones.
             name = self._free_name(obj) if attempt < _ATTEMPTS // 2 else _random_name(obj)
             named = with_metadata(obj, name=name)
             with suppress(AlreadyExists):
                 return await self._create(named)
-            if self._ledger.selects(named):
-                holder = await self._look(named)
-                if holder is not None and self._ledger.selects(holder):
-                    # Most likely a predecessor's create, and then another would be surplus.
+            if self._tracker.selects(named):
+                holder = await self._read_live(named)
+                if holder is not None and self._tracker.selects(holder):
+                    # Probably the previous leader created it, so another name would make a
+                    # duplicate.
                     raise Conflict(Status(409, "Conflict", f"the cache lacks {holder!r}"))
         raise Conflict(Status(409, "Conflict", f"no free name for {obj.metadata.generate_name}"))
 
@@ -93,9 +95,9 @@ class Writer:
             return await self.edit(obj, lambda base: patch, type, subresource)
         request = partial(self._patch, obj, patch, type, subresource)
         try:
-            return self._ledger.saw(await self._write(obj, request))
+            return self._tracker.saw(await self._write(obj, request))
         except (Conflict, NotFound) as error:
-            await self._learn(obj, error)
+            await self._after_rejection(obj, error)
             raise
 
     async def edit(
@@ -117,10 +119,10 @@ class Writer:
                 pinned, field_manager=field_manager, force=force, subresource=subresource
             )
 
-        base = self._cached(obj) or await self._look(obj)
-        if base is None:  # There is no version to name: this creates the object.
+        base = self._cached(obj) or await self._read_live(obj)
+        if base is None:  # It does not exist yet, so there is no version to send.
             blank = with_metadata(obj, uid="", resource_version="")
-            return self._ledger.saw(await self._write(blank, partial(request, blank)))
+            return self._tracker.saw(await self._write(blank, partial(request, blank)))
         return await self._change(base, request, rebase=True)
 
     async def delete(
@@ -138,40 +140,40 @@ class Writer:
                 propagation=propagation,
             )
             if isinstance(reply, Status):
-                self._ledger.deleted(obj, gone=True)
+                self._tracker.deleted(obj, gone=True)
             else:
-                self._ledger.deleted(reply, gone=not reply.metadata.terminating)
+                self._tracker.deleted(reply, gone=not reply.metadata.terminating)
 
         try:
             await self._send(obj, request)
         except NotFound:
-            self._ledger.deleted(obj, gone=True)
+            self._tracker.deleted(obj, gone=True)
         except Conflict:
             # The UID precondition failed, or an admission rule chose this code.
-            live = await self._look(obj)
+            live = await self._read_live(obj)
             if live is not None and live.metadata.uid == meta.uid:
                 raise
 
     async def _create(self, obj: T) -> T:
         created = await self._write(obj, lambda: self._client.create(obj))
-        # It has no earlier state that a cache could hold, so outside there is nothing to record.
-        if self._ledger.selects(created) is not False:
-            return self._ledger.saw(created)
+        # A new object outside the selectors was never cached, so there is nothing to wait for.
+        if self._tracker.selects(created) is not False:
+            return self._tracker.saw(created)
         controller = created.metadata.controller
-        if controller and controller.uid == self._owner.uid and self._ledger.caches(obj.resource):
+        if controller and controller.uid == self._owner.uid and self._tracker.caches(obj.resource):
             logger.warning("%r is outside its cache's selectors: `owned` will not show it", created)
         return created
 
     def _free_name(self, obj: Object) -> str:
-        if not self._ledger.selects(with_metadata(obj, name=obj.metadata.generate_name)):
-            return _random_name(obj)  # No cache tells which names earlier runs took.
-        store = self._guard.informers[obj.resource].store
+        if not self._tracker.selects(with_metadata(obj, name=obj.metadata.generate_name)):
+            return _random_name(obj)  # No cache shows which names are already taken.
+        store = self._gate.informers[obj.resource].store
         while store.entry(Key(obj.metadata.namespace, name := self._names.next(obj))):
             pass
         return name
 
     def _cached(self, obj: T) -> T | None:
-        informer = self._guard.informers.get(obj.resource)
+        informer = self._gate.informers.get(obj.resource)
         cached = informer.store.get(obj.metadata.key) if informer else None
         return cached if isinstance(cached, type(obj)) else None
 
@@ -187,25 +189,26 @@ class Writer:
         )
 
     async def _change(self, obj: T, request: Callable[[T], Awaitable[T]], *, rebase: bool) -> T:
-        """Send a request that names its base's version; with `rebase`, until that is the latest.
+        """Send a request with a resource version. With `rebase`, reread and retry on a conflict.
 
-        The server treats a patch without a version in just this way, but out of our sight.
+        The API server does the same for a patch with no version, but then a resent patch could be
+        applied twice.
         """
-        base = obj if obj.metadata.resource_version else await self._same(obj)
+        base = obj if obj.metadata.resource_version else await self._reread(obj)
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return self._ledger.saw(await self._write(base, partial(request, base)))
+                return self._tracker.saw(await self._write(base, partial(request, base)))
             except (Conflict, NotFound) as error:
                 if not (rebase and attempts_left and isinstance(error, Conflict)):
-                    await self._learn(base, error)
+                    await self._after_rejection(base, error)
                     raise
-                tried, base = base, await self._same(base)
+                tried, base = base, await self._reread(base)
                 if base.metadata.resource_version == tried.metadata.resource_version:
                     raise  # The conflict is about something else, such as a field's manager.
         raise AssertionError("the last attempt returns or raises")
 
     async def _write(self, target: T, request: Callable[[], Awaitable[T]]) -> T:
-        return await self._send(target, partial(self._ledger.checked, target, request))
+        return await self._send(target, partial(self._tracker.checked, target, request))
 
     async def _send(self, target: Object, request: Callable[[], Awaitable[R]]) -> R:
         self._fence()
@@ -213,71 +216,75 @@ class Writer:
             return await request()
         except KubeError as error:
             if _may_have_happened(error):
-                self._ledger.lost(target.resource, partial(self._repeat, target, request))
+                self._tracker.lost(target.resource, partial(self._resend, target, request))
             raise
         except asyncio.CancelledError:
-            self._guard.abandoned = True
+            self._gate.abandoned = True
             raise
 
-    async def _repeat(self, target: Object, request: Callable[[], Awaitable[object]]) -> None:
-        """Establish the outcome of a lost write, or raise in order to be called again."""
+    async def _resend(self, target: Object, request: Callable[[], Awaitable[object]]) -> None:
+        """Resend a write whose reply was lost. Raises if its outcome is still unknown."""
         self._fence()
         try:
             try:
                 reply = await request()
             except ApiError as error:
-                if error.code in _SAY_NOTHING:
+                if error.code in _INCONCLUSIVE_CODES:
                     raise
-                await self._after_refused_repeat(target, error)
+                await self._after_rejected_resend(target, error)
             else:
                 if isinstance(reply, Object):
-                    self._ledger.saw(reply)
+                    self._tracker.saw(reply)
         except (MalformedVersion, msgspec.DecodeError):
-            self._ledger.distrust(target.resource)  # It was answered, though not legibly.
+            # The server replied, but the reply cannot be read.
+            self._tracker.require_catch_up(target.resource)
 
-    async def _after_refused_repeat(self, target: Object, error: ApiError) -> None:
-        # The first copy may be the reason: it took the name, the version or the last of a quota.
-        if not self._ledger.caches(target.resource):
+    async def _after_rejected_resend(self, target: Object, error: ApiError) -> None:
+        # The first request may have caused this rejection, by using the name, version or quota.
+        if not self._tracker.caches(target.resource):
             return
         with suppress(KubeError):
-            if await self._look(target) is not None or target.metadata.uid:
+            if await self._read_live(target) is not None or target.metadata.uid:
                 return
         if isinstance(error, AlreadyExists):
-            self._ledger.distrust(target.resource)  # It came and went, at versions unknown.
+            # It was created and deleted, at unknown versions.
+            self._tracker.require_catch_up(target.resource)
         else:
-            self._guard.keep_seed(self._owner)
+            self._gate.keep_seed(self._owner)
 
-    async def _look(self, obj: T) -> T | None:
-        """Read what now has the object's name, and have the owner wait for its cache to agree."""
+    async def _read_live(self, obj: T) -> T | None:
+        """Read the object of this name from the server, and make the owner wait for that state."""
         meta, live = obj.metadata, None
         get = partial(self._client.get, type(obj), meta.name, namespace=meta.namespace)
         try:
             with suppress(NotFound):
-                live = await self._ledger.checked(obj, get)
+                live = await self._tracker.checked(obj, get)
         except KubeError:
-            self._ledger.distrust(obj.resource)
+            self._tracker.require_catch_up(obj.resource)
             raise
         if meta.uid and meta.resource_version and not (live and live.metadata.uid == meta.uid):
-            self._ledger.deleted(obj, gone=True)
-        return live and self._ledger.saw(live)
+            self._tracker.deleted(obj, gone=True)
+        return self._tracker.saw(live) if live else None
 
-    async def _learn(self, obj: Object, refusal: ApiError) -> None:
-        """A refusal shows that the cache is behind, perhaps on a copy that a gateway resent."""
+    async def _after_rejection(self, obj: Object, refusal: ApiError) -> None:
+        """A rejected write shows that the cache is behind, so make the owner wait for the live
+        state.
+        """
         live = None
-        if self._ledger.caches(obj.resource):
+        if self._tracker.caches(obj.resource):
             with suppress(KubeError):
-                live = await self._look(obj)
+                live = await self._read_live(obj)
         if isinstance(refusal, NotFound) and live and live.metadata.uid == obj.metadata.uid:
-            # The server words this just as if the object were gone.
+            # The server's 404 is the same as if the object were gone.
             advice = (
                 f"{obj!r} exists, but not the subresource that was written. For a status, give "
-                "its definition `subresources: {status: {}}`"
+                "its CRD `subresources: {status: {}}`"
             )
             raise NotFound(Status(404, "NotFound", advice)) from refusal
 
-    async def _same(self, obj: T) -> T:
-        """The object's present state, never a namesake's."""
-        live = await self._look(obj)
+    async def _reread(self, obj: T) -> T:
+        """Read the object's current state. Raises `NotFound` if it was deleted or replaced."""
+        live = await self._read_live(obj)
         if live is None or obj.metadata.uid not in ("", live.metadata.uid):
             details = StatusDetails(obj.metadata.name, obj.resource.plural)
             raise NotFound(Status(404, "NotFound", f"{obj!r} is gone", details))
@@ -289,7 +296,7 @@ def with_metadata(obj: T, **changes: Any) -> T:
 
 
 def _random_name(obj: Object) -> str:
-    return Names(secrets.token_hex()).next(obj)
+    return NameGenerator(secrets.token_hex()).next(obj)
 
 
 def _may_have_happened(error: KubeError) -> bool:

@@ -101,12 +101,12 @@ class IdleWaiter:
         blocked = bool(self._rules.find("outage", None) or self._rules.hit_targets("refuse"))
         events_blocked = blocked or any(watch.held for watch in self._relay.watches)
         for controller in self._controllers():
-            name, guard = controller.name, controller._guard
+            name, gate = controller.name, controller._gate
             if not controller.queue.idle:
                 return f"a reconcile of {name} is due or has not ended"
-            if guard._doubts and not blocked:
+            if gate._unknown_writes and not blocked:
                 return f"{name} is finding out whether a write without a reply was applied"
-            if (guard._waits or controller._paused) and not events_blocked:
+            if (gate._waits or controller._paused) and not events_blocked:
                 return f"{name} waits for a cache"
             if controller._recorder._backlog._unfinished_tasks:  # type: ignore[attr-defined]
                 return f"{name} has events to send"
@@ -123,7 +123,7 @@ class IdleWaiter:
                 for watch in self._relay.watches
                 if (watch.client, watch.route) == (label, routes[1]) and _feeds_a_cache(watch)
             ]
-            if len(watches) < len(informer._feeds):
+            if len(watches) < len(informer._reflectors):
                 refused = set(routes).intersection(self._rules.hit_targets("refuse"))
                 if refused or self._rules.find("outage", None):
                     continue
@@ -138,7 +138,7 @@ class IdleWaiter:
     async def _stored_versions(self, informer: Informer[Any]) -> dict[str, str]:
         rewriters = self._rules.find("rewrite_versions", Route.to("LIST", informer.kind).kind)
         versions = {}
-        for source in (feed._source for feed in informer._feeds):
+        for source in (reflector._listwatch for reflector in informer._reflectors):
             listing = await self._client.list(
                 informer.kind,
                 namespace=source.namespace or self._namespace,
@@ -167,7 +167,7 @@ def _has_applied(informer: Informer[Any], watch: Watch) -> bool:
     if watch.last is None:
         return True
     version = msgspec.json.decode(watch.last)["object"]["metadata"]["resourceVersion"]
-    several = len(informer._feeds) > 1
+    several = len(informer._reflectors) > 1
     return informer.store.has_reached(
         version, namespace=namespace_in(watch.path) if several else None
     )

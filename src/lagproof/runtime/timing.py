@@ -1,4 +1,4 @@
-"""When an informer waits, stops waiting, and lets others run."""
+"""Timing helpers: back-off, interruptible waits, and long loops that yield to the event loop."""
 
 import asyncio
 import random
@@ -21,7 +21,7 @@ def now() -> float:
 
 
 class Backoff:
-    """Doubling pauses with jitter. The first is free: a closed or expired watch is routine."""
+    """Exponential back-off with jitter. The first delay is zero, since watches close routinely."""
 
     def __init__(self) -> None:
         self._pause = 0.0
@@ -35,7 +35,7 @@ class Backoff:
         return pause * random.uniform(1, 2)
 
 
-class Cutoff:
+class Interruptible:
     """Lets one task end a block that another is waiting in."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Cutoff:
 
     @asynccontextmanager
     async def block(self, seconds: float | None = None) -> AsyncIterator[None]:
-        """Left quietly, at whatever it awaits, on `cut` or after `seconds`."""
+        """A block that ends without an error on `interrupt`, or after `seconds`."""
         timeout = asyncio.timeout(seconds)
         try:
             async with timeout:
@@ -59,13 +59,13 @@ class Cutoff:
         async with self.block():
             await asyncio.sleep(seconds)
 
-    def cut(self) -> None:
+    def interrupt(self) -> None:
         if self._timeout is not None and not self._timeout.expired():
             self._timeout.reschedule(0)
 
 
 async def in_slices(steps: Iterable[S], take: Callable[[S], object]) -> None:
-    """Take every step, without holding the event loop for long."""
+    """Call `take` on every step, yielding to the event loop every few milliseconds."""
     remaining = iter(steps)
     pause_at = time.perf_counter() + _SLICE
     while batch := list(islice(remaining, _BATCH)):

@@ -17,7 +17,7 @@ async def serving(running: Running, host: str | None, port: int) -> AsyncIterato
     registry.register(running.collector())
 
     async def alive(request: web.Request) -> web.Response:
-        # An answer shows that the event loop turns. A restart would mend nothing else.
+        # Answering shows that the event loop is running. A restart would fix no other problem.
         return web.Response(text="ok\n")
 
     async def ready(request: web.Request) -> web.Response:

@@ -1,7 +1,7 @@
-"""Sends a write over a kept connection, exactly once, and reads its short answer.
+"""A minimal HTTP/1.1 client for writes, which reuses connections and never resends a request.
 
-Reads and watches go through aiohttp. Writes are most of a controller's requests, and that
-library's generality would be a third of what each costs.
+Reads and watches use aiohttp. Writes are most of a controller's requests, and aiohttp's overhead
+would be a third of the cost of each.
 """
 
 import asyncio
@@ -23,8 +23,8 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class Poster:
-    """The connections to one server. Every failure is an `OSError`."""
+class WriteConnectionPool:
+    """Keep-alive connections to one API server. Every failure is an `OSError`."""
 
     def __init__(self, url: str, server_name: str | None, connect_timeout: float) -> None:
         self._url = urlsplit(url)
@@ -149,7 +149,8 @@ class _Connection(asyncio.Protocol):
 
     def on_message_begin(self) -> None:
         self._headers, self._body = {}, []
-        if self._waiter is None:  # Nobody asked, as with a gateway's 408 to an idle connection.
+        # An unsolicited response, such as a gateway's 408 on an idle connection.
+        if self._waiter is None:
             self.abort()
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -165,7 +166,7 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         self._ends_at_close = False
-        if self._parser.get_status_code() >= 200:  # Otherwise the real answer follows.
+        if self._parser.get_status_code() >= 200:  # After a 1xx, the final response follows.
             self._answer()
             # A server that answers early has not read the rest of the request.
             if not self._parser.should_keep_alive() or self.transport.get_write_buffer_size():

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from lagproof.kube import posting
-from lagproof.kube.posting import Poster
+from lagproof.kube import write_pool
+from lagproof.kube.write_pool import WriteConnectionPool
 from tests.support.pki import https_server, make_pki
 
 PLAIN = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -18,7 +18,7 @@ TO_THE_END = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nok"
 
 @asynccontextmanager
 async def serving(*answers):
-    """Gives these answers in turn. Yields a poster, and each request with its connection."""
+    """Gives these answers in turn. Yields a pool, and each request with its connection."""
     answers, requests = iter(answers), asyncio.Queue()
 
     async def serve(reader, writer):
@@ -33,15 +33,17 @@ async def serving(*answers):
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        poster = Poster(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/k8s/c-1", None, 10)
+        pool = WriteConnectionPool(
+            f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/k8s/c-1", None, 10
+        )
         try:
-            yield poster, requests
+            yield pool, requests
         finally:
-            await poster.close()
+            await pool.close()
 
 
-async def post(poster, headers=None):
-    return (await poster.send("POST", "/a?b=c", headers or {}, b"{}", None)).body
+async def post(pool, headers=None):
+    return (await pool.send("POST", "/a?b=c", headers or {}, b"{}", None)).body
 
 
 @pytest.mark.parametrize(
@@ -56,44 +58,44 @@ async def post(poster, headers=None):
     ids=["plain", "chunked", "after a hint", "to the end", "before one unasked"],
 )
 async def test_an_answer_is_read_and_only_a_clean_connection_is_kept(answer, kept):
-    async with serving(answer, answer) as (poster, requests):
-        assert [await post(poster), await post(poster)] == [b"ok"] * 2
+    async with serving(answer, answer) as (pool, requests):
+        assert [await post(pool), await post(pool)] == [b"ok"] * 2
     (request, first), (_, second) = requests.get_nowait(), requests.get_nowait()
     assert re.fullmatch(rb"POST /k8s/c-1/a\?b=c HTTP/1.1\r\nHost: 127.*\n\{\}", request, re.S)
     assert (first is second) == kept
 
 
 async def test_a_connection_that_has_long_been_idle_is_not_used(monkeypatch):
-    monkeypatch.setattr(posting, "_IDLE_SECONDS", 0)
-    async with serving(PLAIN, PLAIN) as (poster, requests):
-        await post(poster)
-        await post(poster)
+    monkeypatch.setattr(write_pool, "_IDLE_SECONDS", 0)
+    async with serving(PLAIN, PLAIN) as (pool, requests):
+        await post(pool)
+        await post(pool)
     assert requests.get_nowait()[1] is not requests.get_nowait()[1]
 
 
 async def test_the_answer_to_a_cancelled_request_reaches_no_other():
-    async with serving(b"", PLAIN) as (poster, requests):
-        cancelled = asyncio.create_task(post(poster))
+    async with serving(b"", PLAIN) as (pool, requests):
+        cancelled = asyncio.create_task(post(pool))
         _, writer = await requests.get()
         cancelled.cancel()
         await asyncio.wait([cancelled])
         writer.write(PLAIN.replace(b"ok", b"no"))
-        assert await post(poster) == b"ok"
+        assert await post(pool) == b"ok"
 
 
 async def test_closing_fails_a_request_whose_answer_is_half_read():
-    async with serving(b"HTTP/1.1 200 OK\r\n\r\no") as (poster, requests):
-        waiting = asyncio.create_task(post(poster))
+    async with serving(b"HTTP/1.1 200 OK\r\n\r\no") as (pool, requests):
+        waiting = asyncio.create_task(post(pool))
         await requests.get()
-        await poster.close()
+        await pool.close()
         with pytest.raises(ConnectionError):
             await waiting
 
 
 async def test_a_header_cannot_add_another():
-    async with serving(PLAIN) as (poster, requests):
+    async with serving(PLAIN) as (pool, requests):
         with pytest.raises(ValueError, match="line break"):
-            await post(poster, {"A": "b\r\nC: d"})
+            await post(pool, {"A": "b\r\nC: d"})
     assert requests.empty()
 
 
@@ -107,12 +109,12 @@ async def test_the_server_is_verified_and_a_renewed_certificate_is_presented(tmp
         return made
 
     async def call(name, *contexts):
-        poster = Poster(door.url, name, 10)
+        pool = WriteConnectionPool(door.url, name, 10)
         try:
             for each in contexts:
-                await poster.send("POST", "/", {}, b"", each)
+                await pool.send("POST", "/", {}, b"", each)
         finally:
-            await poster.close()
+            await pool.close()
 
     async with https_server(pki, "named") as door:
         for name, trust in [

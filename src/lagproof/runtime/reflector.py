@@ -18,14 +18,14 @@ from lagproof.kube import (
     Status,
     TransportError,
 )
-from lagproof.runtime.audit import Auditor
 from lagproof.runtime.entry import Change, Entry, UnfitObject
 from lagproof.runtime.freshness import Freshness
-from lagproof.runtime.pacing import Backoff, Cutoff, in_slices, now
+from lagproof.runtime.freshness_checker import FreshnessChecker
+from lagproof.runtime.listwatch import Events, ListWatch
 from lagproof.runtime.shard import Shard, Table
-from lagproof.runtime.source import Events, Source
 from lagproof.runtime.tasks import background
-from lagproof.runtime.versions import MalformedVersion, Rewound, version_number
+from lagproof.runtime.timing import Backoff, Interruptible, in_slices, now
+from lagproof.runtime.versions import MalformedVersion, VersionRewound, version_number
 
 T = TypeVar("T", bound=Object)
 
@@ -33,25 +33,25 @@ Subscriber = Callable[[Change[T]], object]
 
 logger = logging.getLogger("lagproof.runtime.informer")
 
-_HEALTHY_AFTER = 10.0  # Seconds that a watch must last for earlier failures to be forgiven.
+_HEALTHY_AFTER = 10.0  # A watch that lasts this many seconds resets the back-off.
 _WATCH_SECONDS = (300, 600)  # Spread, so that informers do not all reconnect together.
 _STREAM_SILENCE = 5.0  # The server itself gives up after 3 s if its cache is behind.
-_BUSY = (429, 502, 503)  # These say nothing against the version that a watch asked for.
+_BUSY = (429, 502, 503)  # After these, a watch can resume from the same version.
 
 
 class _SubscriberFailed(Exception):
-    """Carries a subscriber's error past the handlers that would take it for the server's."""
+    """Wraps a subscriber's error, so that it is not handled as an error of the API server."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
-class Feed(Generic[T]):
-    """The only writer of its shard's objects."""
+class Reflector(Generic[T]):
+    """Lists and watches, like client-go's Reflector. Nothing else writes its shard's objects."""
 
     def __init__(
         self,
-        source: Source[T],
+        listwatch: ListWatch[T],
         shard: Shard[T],
         subscribers: Sequence[Subscriber[T]],
         on_rewind: Sequence[Callable[[], object]],
@@ -61,24 +61,24 @@ class Feed(Generic[T]):
     ) -> None:
         self.freshness = Freshness()
         self.synced = asyncio.Event()
-        self.heard = 0
-        self._source = source
+        self.events_seen = 0
+        self._listwatch = listwatch
         self._shard = shard
         self._subscribers = subscribers
         self._on_rewind = on_rewind
         self._streaming = streaming
         self._check_interval = check_interval
-        self._watching = Cutoff()
+        self._watching = Interruptible()
         self._relist_wanted = False
         self._rewound = False
         self._watched_from = 0
 
     def request_relist(self) -> None:
         self._relist_wanted = True
-        self._watching.cut()
+        self._watching.interrupt()
 
     def replace_watch(self) -> None:
-        self._watching.cut()
+        self._watching.interrupt()
 
     async def run(self) -> None:
         try:
@@ -87,7 +87,7 @@ class Feed(Generic[T]):
             error = failure.error
         else:
             return
-        raise error  # Outside the handler, so that the carrier does not become its context.
+        raise error  # Outside the handler, so that the wrapper is not chained to it.
 
     async def _run(self) -> None:
         relists = Backoff()
@@ -97,25 +97,29 @@ class Feed(Generic[T]):
                 async with AsyncExitStack() as stream, background() as start:
                     events = await self._fill(stream)
                     listed_at = now()
-                    source, interval = self._source, self._check_interval
-                    start(Auditor(source, self._shard, self.freshness, self, interval).run())
+                    listwatch, interval = self._listwatch, self._check_interval
+                    start(
+                        FreshnessChecker(
+                            listwatch, self._shard, self.freshness, self, interval
+                        ).run()
+                    )
                     await self._follow(stream, events)
                 continue  # The relist was asked for, so there is no failure to back off from.
-            except (KubeError, MalformedVersion, Rewound) as error:
+            except (KubeError, MalformedVersion, VersionRewound) as error:
                 if _is_permanent(error) and not self.synced.is_set():
-                    if isinstance(error, NotFound):  # The server's own words name nothing.
-                        raise _not_served(self._source.kind.resource) from error
+                    if isinstance(error, NotFound):  # The server's message does not name the kind.
+                        raise _not_served(self._listwatch.kind.resource) from error
                     raise
-                if isinstance(error, Rewound):
+                if isinstance(error, VersionRewound):
                     self._rewound = True
-                    self.freshness.revoke()  # The cache holds what may never have happened.
+                    self.freshness.revoke()  # The cache may hold writes that the server has lost.
                 self._log(error)
             if listed_at is not None and now() - listed_at >= _HEALTHY_AFTER:
                 relists.reset()
             await asyncio.sleep(relists.next())
 
     async def _fill(self, stream: AsyncExitStack) -> Events[T] | None:
-        """List. Returns the rest of the stream, if that is how the list came."""
+        """List all objects. After a streaming list, returns the watch that continues it."""
         self._relist_wanted = False
         moment = self.freshness.moment()
         events = None
@@ -125,7 +129,7 @@ class Feed(Generic[T]):
                 events = await self._open_stream(stream)
                 table, version = await self._read_stream(events)
             except (KubeError, TimeoutError) as error:
-                logger.debug("no streaming list of %s: %r", self._source, error)
+                logger.debug("no streaming list of %s: %r", self._listwatch, error)
                 await stream.aclose()
                 self._streaming, events = False, None
         if events is None:
@@ -134,7 +138,7 @@ class Feed(Generic[T]):
         rewound = self._rewound or version_number(version) < self._shard.version
         if rewound:
             self.freshness.revoke()
-        # Whoever subscribes from here on is told of the new contents by `subscribe` itself.
+        # `Informer.subscribe` itself reports the new contents to any later subscriber.
         subscribers = list(self._subscribers)
         steps = self._shard.swap(table, version)
         self._rewound, self._watched_from = False, self._shard.version
@@ -148,7 +152,7 @@ class Feed(Generic[T]):
 
     async def _open_stream(self, stream: AsyncExitStack) -> Events[T]:
         async with asyncio.timeout(_STREAM_SILENCE):
-            watch = self._source.watch(None, random.randint(*_WATCH_SECONDS))
+            watch = self._listwatch.watch(None, random.randint(*_WATCH_SECONDS))
             return await stream.enter_async_context(watch)
 
     async def _read_stream(self, events: Events[T]) -> tuple[Table[T], str]:
@@ -169,22 +173,22 @@ class Feed(Generic[T]):
         raise TransportError("the end of the initial events was not marked")
 
     async def _read_pages(self) -> tuple[Table[T], str]:
-        size = self._source.page_size
+        size = self._listwatch.page_size
         while True:
             table, version = self._shard.draft(), ""
 
             def add(raw: bytes, table: Table[T] = table) -> None:
-                table.put(self._shard.reuse(Entry.parse(self._source.kind, raw)))
+                table.put(self._shard.reuse(Entry.parse(self._listwatch.kind, raw)))
 
             try:
-                async for page in self._source.pages(size):
+                async for page in self._listwatch.pages(size):
                     version = version or page.resource_version
                     version_number(version)  # Fail before the other pages are fetched.
                     await in_slices(page.raw, add)
             except Expired:
                 if not version or size > 1_000_000:
                     raise
-                # Paging was too slow for the server's history, and might be every time.
+                # The continue token expired, and could again. Fetch fewer, larger pages.
                 size *= 10
             else:
                 return table, version
@@ -194,7 +198,7 @@ class Feed(Generic[T]):
         retries = Backoff()
         resuming = False
         while not self._relist_wanted:
-            began, heard = now(), self.heard
+            began, events_seen = now(), self.events_seen
             try:
                 async with stream, self._watching.block():
                     await self._apply(events or await self._open_watch(stream, resuming))
@@ -203,33 +207,33 @@ class Feed(Generic[T]):
                     raise
                 self._log(error)
             events, resuming = None, True
-            if self.heard != heard or now() - began >= _HEALTHY_AFTER:
+            if self.events_seen != events_seen or now() - began >= _HEALTHY_AFTER:
                 retries.reset()
             if not self._relist_wanted:
                 await self._watching.sleep(retries.next())
 
     async def _open_watch(self, stream: AsyncExitStack, resuming: bool) -> Events[T]:
         seen = self._shard.version
-        # The server may be back from a backup, and a watch from its future would only be silent.
-        if resuming and (head := await self._source.head()) < seen:
-            raise Rewound(seen, head)
-        watch = self._source.watch(seen, random.randint(*_WATCH_SECONDS))
+        # After a restore of etcd, a watch from a version that is too high would stay silent.
+        if resuming and (head := await self._listwatch.head()) < seen:
+            raise VersionRewound(seen, head)
+        watch = self._listwatch.watch(seen, random.randint(*_WATCH_SECONDS))
         self._watched_from = seen
         return await stream.enter_async_context(watch)
 
     async def _apply(self, events: Events[T]) -> None:
-        shard, kind = self._shard, self._source.kind
+        shard, kind = self._shard, self._listwatch.kind
         position = self._watched_from
         async for event in events:
             entry = Entry.parse(kind, event.raw)
             version = version_number(entry._meta.resource_version)
             if version > position:
                 position = version
-                self.heard += 1
+                self.events_seen += 1
             elif event.type != "BOOKMARK":
-                raise Rewound(position, version)
+                raise VersionRewound(position, version)
             if version <= shard.version:
-                continue  # The auditor has shown that the cache holds the outcome already.
+                continue  # A freshness check has already moved the cache past this event.
             if event.type == "BOOKMARK":
                 shard.advance(version)
                 continue
@@ -239,23 +243,23 @@ class Feed(Generic[T]):
 
     def _log(self, error: Exception) -> None:
         level = logging.DEBUG if isinstance(error, Expired) else logging.WARNING
-        logger.log(level, "watching %s: %s", self._source, error)
+        logger.log(level, "watching %s: %s", self._listwatch, error)
 
 
 def _publish(subscribers: Sequence[Subscriber[T]], change: Change[T] | None) -> None:
     if change is not None:
         try:
             for subscriber in subscribers:
-                tell(subscriber, change)
+                notify(subscriber, change)
         except Exception as error:
             raise _SubscriberFailed(error) from None
 
 
-def tell(subscriber: Subscriber[T], change: Change[T]) -> None:
+def notify(subscriber: Subscriber[T], change: Change[T]) -> None:
     try:
         subscriber(change)
     except UnfitObject as error:
-        # Anyone who may write one object could otherwise stop the work on all of them.
+        # Otherwise one malformed object would stop the informer for all objects.
         logger.error("a subscriber missed a change: %s", error)
 
 

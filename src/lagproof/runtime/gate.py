@@ -1,10 +1,10 @@
-"""Decides whether an owner may run, and wakes one that may not as soon as it may."""
+"""Holds back an owner's reconcile until the caches show its writes, and then requeues it."""
 
 import asyncio
 import logging
 import random
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,16 +15,16 @@ from lagproof.runtime.informer import Informer
 
 logger = logging.getLogger(__name__)
 
-# Seconds after which a waiting owner stops relying on the watch alone, and has the cache brought
-# up to date. A version may never come: a restore of etcd can take it back unnoticed.
-PATIENCE = 10.0
+# After this many seconds, a waiting owner also has its cache checked against the server. After an
+# unnoticed restore of etcd, the watch might never reach the awaited version.
+CATCH_UP_AFTER = 10.0
 
-Repeat = Callable[[], Awaitable[None]]
+Resend = Callable[[], Awaitable[None]]
 
 
 @dataclass
 class _Wait:
-    """An owner whose writes are known, and missing from a cache."""
+    """An owner that waits for a cache to reach the resource version of its write."""
 
     stale: StaleCache
     pending: asyncio.TimerHandle | asyncio.Task[None]
@@ -32,29 +32,29 @@ class _Wait:
 
 
 @dataclass
-class _Doubt:
-    """An owner whose writes are not all known."""
+class _UnknownWrites:
+    """An owner with a write whose outcome or resource version is unknown."""
 
     uid: str
-    resource: Resource  # What to blame in the metrics.
-    repeats: deque[Repeat] = field(default_factory=deque)
-    unproven: set[Resource] = field(default_factory=set)
+    resource: Resource  # The kind that the metrics report as the cause.
+    resends: deque[Resend] = field(default_factory=deque)
+    needs_catch_up: set[Resource] = field(default_factory=set)
     task: asyncio.Task[None] | None = None
-    put_off: bool = False
+    postponed: bool = False
 
 
-class Guard:
-    """One controller's owners. No wait occupies a worker, and none ends by a time-out."""
+class ReadYourWritesGate:
+    """The gate of one controller. A waiting owner holds no worker, and no wait times out."""
 
     def __init__(self, informers: Iterable[Informer[Any]], wake: Callable[[Key], None]) -> None:
         self.informers = {informer.kind.resource: informer for informer in informers}
         self.writes = ConsistencyStore(informer.store for informer in self.informers.values())
         self.skips: Counter[Resource] = Counter()
         self.lost_replies = 0
-        self.abandoned = False  # Whether a write was cut off, and may yet arrive.
+        self.abandoned = False  # Whether a write was cancelled, and may still reach the server.
         self._wake = wake
         self._waits: dict[Key, _Wait] = {}
-        self._doubts: dict[Key, _Doubt] = {}
+        self._unknown_writes: dict[Key, _UnknownWrites] = {}
         self._seeds: dict[Key, tuple[str, int, str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         for resource, informer in self.informers.items():
@@ -62,21 +62,23 @@ class Guard:
 
     @property
     def waiting(self) -> int:
-        """How many owners have been put off."""
-        return len(self._waits) + sum(doubt.put_off for doubt in list(self._doubts.values()))
+        """How many owners are waiting to be reconciled."""
+        return len(self._waits) + sum(
+            unknown.postponed for unknown in list(self._unknown_writes.values())
+        )
 
     @property
     def unresolved(self) -> bool:
         """Whether a write may still be on its way to the server."""
-        return self.abandoned or any(doubt.repeats for doubt in self._doubts.values())
+        return self.abandoned or any(unknown.resends for unknown in self._unknown_writes.values())
 
     def admit(self, key: Key, uid: str) -> bool:
-        """Whether the owner may run now. If not, it will be woken."""
-        if (doubt := self._doubts.get(key)) and doubt.uid != uid:
+        """Whether the owner may be reconciled now. If not, it is requeued when it may."""
+        if (unknown := self._unknown_writes.get(key)) and unknown.uid != uid:
             self.clear(key)
-        elif doubt:
-            doubt.put_off = True
-            self.skips[doubt.resource] += 1
+        elif unknown:
+            unknown.postponed = True
+            self.skips[unknown.resource] += 1
             self.resolve(key)
             return False
         try:
@@ -90,9 +92,9 @@ class Guard:
         return True
 
     def retire(self, key: Key) -> None:
-        """The owner left its cache, and may come back. It is woken until its writes are seen."""
-        if doubt := self._doubts.get(key):
-            doubt.put_off = True
+        """The owner left its cache's selectors and may return, so keep its unseen writes."""
+        if unknown := self._unknown_writes.get(key):
+            unknown.postponed = True
             self.resolve(key)
             return
         try:
@@ -103,73 +105,73 @@ class Guard:
             self.clear(key)
 
     def clear(self, key: Key) -> None:
-        """The owner is gone, so nothing more is written for it."""
+        """Forget a deleted owner, and stop retrying its writes."""
         self.writes.clear(key)
         self._unpark(key)
         self._seeds.pop(key, None)
-        if (doubt := self._doubts.pop(key, None)) and doubt.task:
-            doubt.task.cancel()
+        if (unknown := self._unknown_writes.pop(key, None)) and unknown.task:
+            unknown.task.cancel()
 
-    def lost(self, key: Key, uid: str, resource: Resource, repeat: Repeat) -> None:
-        """A write has no known outcome. The owner waits for `repeat` to establish one."""
+    def lost(self, key: Key, uid: str, resource: Resource, resend: Resend) -> None:
+        """A write's outcome is unknown. The owner waits until `resend` has established it."""
         self.lost_replies += 1
-        self._doubt(key, uid, resource).repeats.append(repeat)
+        self._unknown_for(key, uid, resource).resends.append(resend)
 
-    def distrust(self, key: Key, uid: str, resource: Resource) -> None:
-        """No version tells what to wait for. The owner waits for the cache to prove current."""
+    def require_catch_up(self, key: Key, uid: str, resource: Resource) -> None:
+        """No resource version can be waited for, so the owner waits for `Informer.catch_up`."""
         if resource in self.informers:
-            self._doubt(key, uid, resource).unproven.add(resource)
+            self._unknown_for(key, uid, resource).needs_catch_up.add(resource)
 
     def resolve(self, key: Key) -> None:
-        """Start on the owner's doubts. It must not be running: the order of writes matters."""
-        if (doubt := self._doubts.get(key)) and doubt.task is None:
-            doubt.task = self._start(self._resolve(key, doubt))
+        """Start resolving the owner's unknown writes. Call it between reconciles, to keep order."""
+        if (unknown := self._unknown_writes.get(key)) and unknown.task is None:
+            unknown.task = self._start(self._resolve(key, unknown))
 
     def seed(self, owner: ObjectMeta) -> str:
-        """What the names of the owner's new objects derive from."""
+        """The seed for the generated names of the owner's new objects."""
         uid, generation, version = self._seeds.get(owner.key, ("", 0, ""))
         kept = (uid, generation) == (owner.uid, owner.generation)
         return f"{owner.uid}/{version if kept else owner.resource_version}"
 
     def keep_seed(self, owner: ObjectMeta) -> None:
-        """A create could not be settled: have later runs choose its name again."""
+        """A create may still be applied, so make later reconciles generate the same name."""
         version = self.seed(owner).rpartition("/")[2]
         self._seeds[owner.key] = owner.uid, owner.generation, version
 
     async def settled(self) -> None:
-        """Wait for the repeats that are under way."""
-        while tasks := [d.task for d in self._doubts.values() if d.task and d.repeats]:
+        """Wait for the retries of lost writes that are in progress."""
+        while tasks := [d.task for d in self._unknown_writes.values() if d.task and d.resends]:
             await asyncio.wait(tasks)
 
     def halt(self) -> None:
-        """Cancel the repeats that are under way."""
+        """Cancel the retries of lost writes that are in progress."""
         for task in self._tasks:
             task.cancel()
 
     async def close(self) -> None:
         self.abandoned = self.unresolved
-        for key in [*self._waits, *self._doubts]:
+        for key in [*self._waits, *self._unknown_writes]:
             self.clear(key)
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _doubt(self, key: Key, uid: str, resource: Resource) -> _Doubt:
-        return self._doubts.setdefault(key, _Doubt(uid, resource))
+    def _unknown_for(self, key: Key, uid: str, resource: Resource) -> _UnknownWrites:
+        return self._unknown_writes.setdefault(key, _UnknownWrites(uid, resource))
 
-    async def _resolve(self, key: Key, doubt: _Doubt) -> None:
-        while doubt.repeats or doubt.unproven:
-            if doubt.repeats:
-                await _insist(key, doubt.repeats[0])
-                doubt.repeats.popleft()
+    async def _resolve(self, key: Key, unknown: _UnknownWrites) -> None:
+        while unknown.resends or unknown.needs_catch_up:
+            if unknown.resends:
+                await _retry_forever(key, unknown.resends[0])
+                unknown.resends.popleft()
             else:
-                await self._prove(key, doubt.unproven.pop())
-        del self._doubts[key]
-        # Otherwise its back-off decides, or a write that always fails would spin.
-        if doubt.put_off:
+                await self._catch_up(key, unknown.needs_catch_up.pop())
+        del self._unknown_writes[key]
+        # Requeue only a postponed owner. Skipping the back-off would make a failing write spin.
+        if unknown.postponed:
             self._wake(key)
 
-    async def _prove(self, key: Key, resource: Resource) -> None:
-        # The owner is not running, so all its writes precede the call, and are covered by it.
-        await _insist(key, self.informers[resource].catch_up)
+    async def _catch_up(self, key: Key, resource: Resource) -> None:
+        # The owner is not being reconciled, so `catch_up` covers all of its writes.
+        await _retry_forever(key, self.informers[resource].catch_up)
         self.writes.clear_kind(resource, key)
 
     def _park(self, key: Key, stale: StaleCache) -> None:
@@ -183,14 +185,14 @@ class Guard:
                 self._unpark(key)
                 self._wake(key)
 
-        async def rescue() -> None:
-            await self._prove(key, stale.resource)
+        async def catch_up() -> None:
+            await self._catch_up(key, stale.resource)
             release()
 
-        def lose_patience() -> None:
-            wait.pending = self._start(rescue())
+        def start_catch_up() -> None:
+            wait.pending = self._start(catch_up())
 
-        timer = asyncio.get_running_loop().call_later(PATIENCE, lose_patience)
+        timer = asyncio.get_running_loop().call_later(CATCH_UP_AFTER, start_catch_up)
         wait = self._waits[key] = _Wait(stale, timer)
         store = self.informers[stale.resource].store
         wait.cancel_call = store.call_at(stale.needed, release, namespace=stale.namespace)
@@ -204,7 +206,7 @@ class Guard:
     def _rewound(self, resource: Resource) -> None:
         # Some of these writes may be newer than the list that showed the rewind.
         for key, uid in self.writes.clear_kind(resource).items():
-            self.distrust(key, uid, resource)
+            self.require_catch_up(key, uid, resource)
             if self._unpark(key):
                 self._wake(key)
 
@@ -219,20 +221,15 @@ def _goal(stale: StaleCache) -> tuple[Resource, str | None, str]:
     return stale.resource, stale.namespace, stale.needed
 
 
-async def _insist(key: Key, step: Callable[[], Awaitable[object]]) -> None:
-    """Repeat a step until it succeeds. Giving up would mean guessing."""
-    for pause in _pauses():
+async def _retry_forever(key: Key, step: Callable[[], Awaitable[object]]) -> None:
+    """Retry until the step succeeds. There is no limit, since the owner cannot safely go on."""
+    pause = 0.05
+    while True:
         try:
             await step()
         except Exception as error:
             logger.warning("%s waits to learn the outcome of a write: %s", key, error)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(pause * random.uniform(1, 1.5))
+            pause = min(2 * pause, 10.0)
         else:
             return
-
-
-def _pauses() -> Iterator[float]:
-    pause = 0.05
-    while True:
-        yield pause * random.uniform(1, 1.5)
-        pause = min(2 * pause, 10.0)

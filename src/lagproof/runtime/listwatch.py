@@ -14,11 +14,11 @@ Events = AsyncIterator[WatchEvent[T]]
 
 
 @dataclass(frozen=True)
-class Source(Generic[T]):
-    """Every list is a consistent read.
+class ListWatch(Generic[T]):
+    """Like client-go's ListWatch, except that every list is a consistent read.
 
-    client-go starts from "any version", which may predate the writes of this process's
-    predecessor.
+    client-go first lists with resourceVersion=0, which may miss the writes of the previous leader
+    or process.
     """
 
     client: Client
@@ -35,13 +35,13 @@ class Source(Generic[T]):
         return self._pages(self.labels, size)
 
     async def head(self) -> int:
-        """The server's version at this moment."""
-        # Without the labels, or the server might search the whole kind for its one item. The
-        # fields stay, since permission may depend on them.
+        """The server's current resource version."""
+        # Omit the label selector, or the server might scan the whole kind to find one item. Keep
+        # the field selector, since RBAC may depend on it.
         return version_number((await anext(self._pages("", 1))).resource_version)
 
     def watch(self, after: int | None, seconds: int) -> AbstractAsyncContextManager[Events[T]]:
-        """With no version to start after, a streaming list."""
+        """Watch from the version `after`. If it is None, start with a streaming list."""
         return self.client.watch(
             self.kind,
             namespace=self.namespace,
