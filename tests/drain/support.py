@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 APPS = Path(__file__).parent / "apps"
-PATIENCE = 40
+TIMEOUT = 40
 
 UVICORN = "-m uvicorn on_asgi:app --port {port} --timeout-keep-alive 60"
 GUNICORN = "-m gunicorn --bind 127.0.0.1:{port} --graceful-timeout 90 --keep-alive 60"
@@ -32,14 +32,14 @@ COMMANDS = {
 
 
 def wait_until(condition):
-    give_up = time.monotonic() + PATIENCE
+    give_up = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < give_up, "waited in vain"
         time.sleep(0.01)
 
 
 class Server:
-    """A real server on loopback. `options` of None runs it without the helper."""
+    """A real server on loopback. `options` of None runs it without the drain."""
 
     def __init__(self, name, folder, options, hold="", prefix=()):
         self.folder, self.cleanup = folder, contextlib.ExitStack()
@@ -83,17 +83,17 @@ class Server:
         self.process.send_signal(signal.SIGTERM)
 
     def exit_status(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def accepts(self):
         try:
-            socket.create_connection(("127.0.0.1", self.port), PATIENCE).close()
+            socket.create_connection(("127.0.0.1", self.port), TIMEOUT).close()
         except ConnectionError:
             return False
         return True
 
     def connect(self):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, TIMEOUT)
         self.cleanup.callback(connection.close)
         return connection
 

@@ -8,7 +8,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from lagproof.drain._grpc import _prevent_deadlock
-from tests.drain.support import PATIENCE, wait_until
+from tests.drain.support import TIMEOUT, wait_until
 
 SERVING, NOT_SERVING = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 BOTH = pytest.mark.parametrize("name", ["grpcio", "grpcio-aio"])
@@ -20,11 +20,11 @@ def channel_to(server):
 
 
 def health(channel):
-    return HealthStub(channel).Check(HealthCheckRequest(), timeout=PATIENCE).status
+    return HealthStub(channel).Check(HealthCheckRequest(), timeout=TIMEOUT).status
 
 
 def hold(server, channel, name):
-    call = channel.unary_unary("/Test/Hold").future(name.encode(), timeout=PATIENCE)
+    call = channel.unary_unary("/Test/Hold").future(name.encode(), timeout=TIMEOUT)
     server.wait_for(name)
     return call
 
@@ -33,8 +33,8 @@ def hold(server, channel, name):
 def test_every_step_of_a_drain(start, name):
     server = start(name)
     channel = channel_to(server)
-    watch = HealthStub(channel).Watch(HealthCheckRequest(), timeout=PATIENCE)
-    stream = channel.unary_stream("/Test/Follow")(b"", timeout=PATIENCE)
+    watch = HealthStub(channel).Watch(HealthCheckRequest(), timeout=TIMEOUT)
+    stream = channel.unary_stream("/Test/Follow")(b"", timeout=TIMEOUT)
     assert (next(watch).status, next(stream)) == (SERVING, b"first")
     call = hold(server, channel, "call")
 
@@ -55,8 +55,8 @@ def test_every_step_of_a_drain(start, name):
     assert (server.exit_status(), server.notes[-1]) == (0, "flushed")
 
 
-def test_without_the_helper_a_call_is_cut(start):
-    server = start("grpcio", helped=False)
+def test_without_the_drain_a_call_is_cut(start):
+    server = start("grpcio", with_drain=False)
     call = hold(server, channel_to(server), "call")
     server.terminate()
     assert call.exception().code() == grpc.StatusCode.UNAVAILABLE
@@ -78,15 +78,15 @@ def test_health_waits_for_the_warm_up_and_a_stuck_call_does_not_hold_the_process
     assert "flushed" in server.notes
 
 
-@pytest.mark.parametrize("helped", [True, False])
-def test_a_closing_watch_does_not_block_the_thread_that_completes_sends(helped):
+@pytest.mark.parametrize("with_drain", [True, False])
+def test_a_closing_watch_does_not_block_the_thread_that_completes_sends(with_drain):
     servicer, context = HealthServicer(), Mock()
-    if helped:
+    if with_drain:
         _prevent_deadlock(servicer)
     servicer.Watch(HealthCheckRequest(), context, Mock())
     polling_thread = threading.Thread(target=context.add_callback.call_args.args[0])
     with servicer._lock:  # As it is held during a send.
         polling_thread.start()
-        polling_thread.join(PATIENCE if helped else 0.1)
-        assert polling_thread.is_alive() != helped
+        polling_thread.join(TIMEOUT if with_drain else 0.1)
+        assert polling_thread.is_alive() != with_drain
     wait_until(lambda: not servicer._send_response_callbacks[""])

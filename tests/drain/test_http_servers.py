@@ -1,4 +1,4 @@
-"""Each real server, stepped through its drain, beside what it does without the helper."""
+"""Each real server, stepped through its drain, beside what it does without the drain."""
 
 import http.client
 import select
@@ -8,8 +8,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from lagproof.drain._drain import LAST_CHANCE, LINGER
-from tests.drain.support import PATIENCE, answer, wait_until
+from lagproof.drain._drain import CLOSE_HANDSHAKE_WAIT, EXIT_GRACE
+from tests.drain.support import TIMEOUT, answer, wait_until
 
 ASYNC = ["uvicorn", "uvicorn-workers", "hypercorn", "granian", "aiohttp"]
 VARIANTS = ["uvicorn-no-lifespan", "hypercorn-no-workers", "gunicorn-preload"]
@@ -17,7 +17,7 @@ LOST = (ConnectionError, http.client.HTTPException)
 
 
 def websocket(server):
-    socket = connect(f"ws://127.0.0.1:{server.port}/socket", proxy=None, open_timeout=PATIENCE)
+    socket = connect(f"ws://127.0.0.1:{server.port}/socket", proxy=None, open_timeout=TIMEOUT)
     socket = server.cleanup.enter_context(socket)
     assert echoes(socket)
     return socket
@@ -25,12 +25,12 @@ def websocket(server):
 
 def echoes(socket):
     socket.send("hello")
-    return socket.recv(PATIENCE) == "hello"
+    return socket.recv(TIMEOUT) == "hello"
 
 
 def close_code(socket):
     with pytest.raises(ConnectionClosed) as closed:
-        socket.recv(PATIENCE)
+        socket.recv(TIMEOUT)
     return closed.value.rcvd and closed.value.rcvd.code
 
 
@@ -90,8 +90,8 @@ def test_every_step_of_a_drain(start, name):
 
 
 @pytest.mark.parametrize("name", [*ASYNC, "gunicorn-gthread"])
-def test_without_the_helper_a_kept_connection_is_closed_unmarked(start, name):
-    server = start(name, helped=False)
+def test_without_the_drain_a_kept_connection_is_closed_unmarked(start, name):
+    server = start(name, with_drain=False)
     idle = kept_alive(server)
     server.terminate()
     server.exit_status()
@@ -100,33 +100,33 @@ def test_without_the_helper_a_kept_connection_is_closed_unmarked(start, name):
 
 
 @pytest.mark.parametrize("name", ["granian", "hypercorn"])
-def test_without_the_helper_a_websocket_is_cut(start, name):
-    server = start(name, helped=False)
+def test_without_the_drain_a_websocket_is_cut(start, name):
+    server = start(name, with_drain=False)
     socket = websocket(server)
     server.terminate()
     assert close_code(socket) not in (1000, 1001, 1012)
 
 
-@pytest.mark.parametrize("helped", [True, False])
-def test_a_sync_worker_serves_its_queue_only_with_the_helper(start, helped):
-    server = start("gunicorn-sync", helped=helped)
+@pytest.mark.parametrize("with_drain", [True, False])
+def test_a_sync_worker_serves_its_queue_only_with_the_drain(start, with_drain):
+    server = start("gunicorn-sync", with_drain=with_drain)
     running, queued = server.hold("running"), server.send("/")
     server.release("clock")
     server.terminate()
-    if helped:
+    if with_drain:
         server.wait_for("clock")
     else:
         wait_until(lambda: "Handling signal: term" in server.output)
     time.sleep(0.3)  # Too short a wait could only hide a fault; nothing shows that it is over.
     server.release("running")
     assert answer(running)[0] == 200
-    if helped:
+    if with_drain:
         assert answer(queued)[0] == 200
     else:
         with pytest.raises(LOST):
             answer(queued)
     assert server.exit_status() == 0
-    assert ("flushed" in server.notes) == helped
+    assert ("flushed" in server.notes) == with_drain
 
 
 def test_a_stream_that_holds_its_thread_costs_neither_a_reconnect_nor_a_download(start):
@@ -139,7 +139,7 @@ def test_a_stream_that_holds_its_thread_costs_neither_a_reconnect_nor_a_download
     server.terminate()
     assert events.read() == b"data: first\n\n"
     assert stream.sock.recv(1) == b""  # Nobody would read a request on it.
-    time.sleep(LINGER + LAST_CHANCE + 0.2)  # Too short a wait could only hide a fault.
+    time.sleep(CLOSE_HANDSHAKE_WAIT + EXIT_GRACE + 0.2)  # Too short a wait could only hide a fault.
     server.release("download")
     assert answer(download)[::2] == (200, b"ok")
     assert server.exit_status() == 0
@@ -170,8 +170,8 @@ def test_streams_end_spread_over_time(start, spread, bunched):
     streams = [server.events().fp, server.events().fp]
     server.release("clock")
     server.terminate()
-    streams.remove(select.select(streams, [], [], PATIENCE)[0][0])
-    assert bool(select.select(streams, [], [], PATIENCE if bunched else 0.3)[0]) == bunched
+    streams.remove(select.select(streams, [], [], TIMEOUT)[0][0])
+    assert bool(select.select(streams, [], [], TIMEOUT if bunched else 0.3)[0]) == bunched
 
 
 @pytest.mark.parametrize("name", ["uvicorn", "aiohttp", "gunicorn-preload"])

@@ -30,7 +30,7 @@ def test_importing_it_loads_only_the_standard_library():
     assert [module for module in loaded if is_foreign(module)] == []
 
 
-def test_nor_does_any_function_import_more():
+def test_no_function_imports_beyond_the_standard_library():
     imported = set()
     for file in Path(lagproof.drain.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
@@ -61,17 +61,17 @@ def test_a_child_of_pid_1_can_still_be_terminated():
 
 
 @pytest.mark.parametrize(
-    ("name", "helped"), [("uvicorn", False), ("aiohttp", True), ("gunicorn-preload", True)]
+    ("name", "with_drain"), [("uvicorn", False), ("aiohttp", True), ("gunicorn-preload", True)]
 )
-def test_pid_1_keeps_a_signal_that_comes_while_it_imports(start, name, helped):
+def test_pid_1_keeps_a_signal_that_comes_while_it_imports(start, name, with_drain):
     if not shutil.which("unshare") or subprocess.run([*AS_PID_1, "true"]).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no PID namespaces here")
-    server = start(name, helped=helped, hold="import", prefix=AS_PID_1)
+    server = start(name, with_drain=with_drain, hold="import", prefix=AS_PID_1)
     pid = server.process.pid
     os.kill(int(Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGTERM)
     server.release("clock")
     server.release("import")
-    if helped:
+    if with_drain:
         assert server.exit_status() == 0
     else:
         wait_until(server.accepts)

@@ -65,7 +65,7 @@ def test_a_bad_option_is_refused_at_once(wrap, options, message):
         wrap(web.Application(), **{"delay": 5, **options})
 
 
-def test_so_is_the_wrong_kind_of_object():
+def test_the_wrong_kind_of_object_is_refused_at_once():
     with pytest.raises(TypeError, match="takes an aiohttp"):
         drain_aiohttp(hello, delay=5)
     with pytest.raises(TypeError, match="HealthServicer"):
@@ -75,7 +75,7 @@ def test_so_is_the_wrong_kind_of_object():
 
 
 @pytest.mark.parametrize(("version", "value"), [("1.1", b"close"), ("2", b"keep-alive")])
-async def test_only_http_1_is_marked(version, value):
+async def test_only_http_1_responses_get_connection_close(version, value):
     start, _ = await call(draining(hello), http_version=version)
     assert [value for _, value in start["headers"]] == [value]
 
@@ -102,7 +102,7 @@ async def ignores(_scope, _receive, _send):
 
 
 @pytest.mark.parametrize("app", [refuses, ignores, hello])
-async def test_an_app_that_knows_no_lifespan_is_still_flushed(app):
+async def test_an_app_without_lifespan_support_is_still_flushed(app):
     flushed = []
     middleware = DrainMiddleware(app, delay=5, flush=lambda: flushed.append(True))
     sent = await call(middleware, "lifespan.startup", "lifespan.shutdown", type="lifespan")

@@ -69,7 +69,7 @@ def test_a_script_is_read_only_from_inside_the_context(tmp_path, monkeypatch):
     [
         ("", "does not start with FROM"),
         ("CMD a\nFROM b", "does not start with FROM"),
-        ("FROM a\nRUN b\n  && c", ":3: .*no Dockerfile instruction"),
+        ("FROM a\nRUN b\n  && c", ":3: .*not start with a Dockerfile instruction"),
         ("FROM a\n{% if b %}", ":2: .*unrendered template"),
         ("FROM a\nRUN <<E\nCMD b", ":2: the here-document never ends"),
     ],

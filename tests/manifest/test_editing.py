@@ -42,7 +42,7 @@ def test_an_edit_keeps_the_style_of_its_surroundings(text, path, value, edited):
     assert put(text, (0, *steps), value) == edited
 
 
-def test_a_field_can_give_way_to_another():
+def test_a_field_can_replace_its_sibling():
     text = "hook:\n  exec:\n    command:\n    - sleep\n    - '3'\n# next\nb: 1\n"
     edited = put(text, (0, "hook", "sleep"), {"seconds": 4}, replacing="exec")
     assert edited == "hook:\n  sleep:\n    seconds: 4\n# next\nb: 1\n"
@@ -83,33 +83,33 @@ def test_objects_are_found_in_lists_and_on_one_line():
 SCALARS = [1, 0, True, None, "x", "no", "0644", "a: b", "# no", "é😀", "it's", "two\nlines\n", ""]
 
 
-def any_value(chance, depth, made):
+def any_value(rng, depth, made):
     """`made` holds blocks that may be used again, which a dump writes as aliases."""
-    kind = chance.random()
+    kind = rng.random()
     if made and kind < 0.12:
-        return chance.choice(made)
+        return rng.choice(made)
     if not depth or kind < 0.4:
-        return chance.choice(SCALARS)
-    members = [any_value(chance, depth - 1, made) for _ in range(chance.randrange(4))]
+        return rng.choice(SCALARS)
+    members = [any_value(rng, depth - 1, made) for _ in range(rng.randrange(4))]
     made.append(members if kind < 0.55 else dict(zip("abc", members, strict=False)))
     return made[-1]
 
 
-def any_text(chance, values):
-    if chance.random() < 0.2:
-        indent = chance.choice([None, 2, "\t"])
+def any_text(rng, values):
+    if rng.random() < 0.2:
+        indent = rng.choice([None, 2, "\t"])
         text = "\n".join(json.dumps(value, indent=indent) for value in values)
     else:
         text = yaml.safe_dump_all(
             values,
-            default_flow_style=chance.choice([False, False, None, True]),
-            default_style=chance.choice([None, None, None, '"', "|"]),
-            indent=chance.choice([2, 4]),
-            width=chance.choice([20, 80]),
+            default_flow_style=rng.choice([False, False, None, True]),
+            default_style=rng.choice([None, None, None, '"', "|"]),
+            indent=rng.choice([2, 4]),
+            width=rng.choice([20, 80]),
             allow_unicode=True,
         )
         lines = text.split("\n")
-        for number in chance.choices(range(len(lines)), k=4):
+        for number in rng.choices(range(len(lines)), k=4):
             trial = [*lines[:number], f"# note {number}", *lines[number:]]
             try:
                 if list(yaml.load_all("\n".join(trial), yaml.CSafeLoader)) == values:
@@ -117,21 +117,21 @@ def any_text(chance, values):
             except yaml.YAMLError:
                 continue
         text = "\n".join(lines)
-    return text.replace("\n", "\r\n") if chance.random() < 0.3 else text
+    return text.replace("\n", "\r\n") if rng.random() < 0.3 else text
 
 
-def any_target(chance, value):
+def any_target(rng, value):
     """A scalar, or a field that is missing."""
-    if isinstance(value, dict) and (not value or chance.random() < 0.25):
-        return ("new", "deep")[: chance.randint(1, 2)]
+    if isinstance(value, dict) and (not value or rng.random() < 0.25):
+        return ("new", "deep")[: rng.randint(1, 2)]
     if not value or not isinstance(value, dict | list):
         return ()
-    step = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    return (step, *any_target(chance, value[step]))
+    step = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    return (step, *any_target(rng, value[step]))
 
 
 def load(text):
-    """By other readers than the editor's own."""
+    """Parse with `json` and PyYAML, independently of the editor's own parser."""
     if re.match(r'\{\s*"k": ', text):
         try:
             return json.loads("[" + re.sub(r"(?m)^\{", ",{", text)[1:] + "]")
@@ -142,15 +142,15 @@ def load(text):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_an_edit_changes_nothing_but_its_target(seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(150):
         values = [
-            {key: any_value(chance, 3, made) for key in "klm"}
-            for made in ([], [])[: chance.randint(1, 2)]
+            {key: any_value(rng, 3, made) for key in "klm"}
+            for made in ([], [])[: rng.randint(1, 2)]
         ]
-        text, number = any_text(chance, values), chance.randrange(len(values))
-        path = (number, *any_target(chance, values[number]))
-        value = chance.choice([*SCALARS, SLEEP, ["sleep", "4"]])
+        text, number = any_text(rng, values), rng.randrange(len(values))
+        path = (number, *any_target(rng, values[number]))
+        value = rng.choice([*SCALARS, SLEEP, ["sleep", "4"]])
 
         edited = put(text, path, value)
 

@@ -5,14 +5,14 @@ from lagproof.manifest import ManifestError, read
 from lagproof.manifest.relations import Relations, refuse_twins
 
 
-def thing(kind, name="web", namespace=None, api=None, **spec):
+def make_object(kind, name="web", namespace=None, api=None, **spec):
     meta = {"name": name, "namespace": namespace}
     return {"apiVersion": api or "v1", "kind": kind, "metadata": meta, "spec": spec}
 
 
 def workload(name="web", namespace=None, **spec):
     template = {"metadata": {"labels": {"app": name, "tier": "front"}}}
-    return thing("Deployment", name, namespace, "apps/v1", template=template, **spec)
+    return make_object("Deployment", name, namespace, "apps/v1", template=template, **spec)
 
 
 @pytest.fixture
@@ -28,12 +28,12 @@ def test_a_service_belongs_to_the_pods_that_it_selects_in_its_namespace(load):
     web = {"app": "web"}
     documents = load(
         workload(namespace="shop"),
-        thing("Service", "same", "shop", selector=web),
-        thing("Service", "anywhere", selector=web),
-        thing("Service", "elsewhere", "bank", selector=web),
-        thing("Service", "narrower", selector={**web, "tier": "back"}),
-        thing("Service", "no-selector", selector={}),
-        thing("Service", "knative", api="serving.knative.dev/v1", selector=web),
+        make_object("Service", "same", "shop", selector=web),
+        make_object("Service", "anywhere", selector=web),
+        make_object("Service", "elsewhere", "bank", selector=web),
+        make_object("Service", "narrower", selector={**web, "tier": "back"}),
+        make_object("Service", "no-selector", selector={}),
+        make_object("Service", "knative", api="serving.knative.dev/v1", selector=web),
     )
     assert [s.name for s in Relations(documents).services(documents[0])] == ["same", "anywhere"]
 
@@ -50,10 +50,12 @@ def test_a_service_belongs_to_the_pods_that_it_selects_in_its_namespace(load):
         ({"key": "tier", "operator": "DoesNotExist"}, []),
     ],
 )
-def test_a_budget_selects_by_labels_and_expressions(load, selector, selected):
+def test_a_pdb_selects_by_labels_and_expressions(load, selector, selected):
     if selector and "key" in selector:
         selector = {"matchExpressions": [selector]}
-    documents = load(thing("PodDisruptionBudget", selector=selector), workload(), workload("api"))
+    documents = load(
+        make_object("PodDisruptionBudget", selector=selector), workload(), workload("api")
+    )
     assert [w.name for w in Relations(documents).selected_by(documents[0])] == selected
 
 
@@ -67,7 +69,7 @@ def test_a_budget_selects_by_labels_and_expressions(load, selector, selected):
     ],
 )
 def test_an_autoscaler_sets_the_replicas(load, kind, target, limits, replicas):
-    scaler = thing(kind, scaleTargetRef={"kind": "Deployment", "name": target}, **limits)
+    scaler = make_object(kind, scaleTargetRef={"kind": "Deployment", "name": target}, **limits)
     documents = load(workload(replicas=3), scaler)
     assert Relations(documents).replicas(documents[0]) == replicas
 

@@ -41,7 +41,7 @@ def test_a_setting_that_would_be_ignored_is_refused(tmp_path, where, text, messa
         check(tmp_path, **{where: text})
 
 
-def test_real_and_future_fields_are_let_through(tmp_path):
+def test_real_and_future_fields_are_accepted(tmp_path):
     container = "livenessProbe: {terminationGracePeriodSeconds: 1}\n        newInSomeRelease: 1"
     assert check(tmp_path, "readinessGates: []", container) is None
 
@@ -82,5 +82,5 @@ def test_each_kind_has_its_own_strategy_and_init_containers_count(tmp_path, kind
         ("Deployment", init_container("restartPolicy: Always, lifecycle: {preStop: {}}")),
     ],
 )
-def test_their_right_spellings_are_let_through(tmp_path, kind, spec):
+def test_correct_strategies_and_native_sidecars_are_accepted(tmp_path, kind, spec):
     assert check_spec(tmp_path, kind, spec) is None

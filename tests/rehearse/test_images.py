@@ -46,24 +46,24 @@ LATE = ["--lag", "2"]  # Routes outlast the time in which Podman fails to run a 
 TCP = {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
 
 
-def imaged(image, **more):
+def with_image(image, **more):
     return [service(), deployment(image=image, command=None, **more)]
 
 
-# A TCP probe that believed a forwarder would pass before this server listens.
+# A TCP probe that trusted the engine's port forwarder would pass before this server listens.
 ABRUPT = ["--on-term", "exit", "--duration", "0.3", "--listen-after", "3"]
 RUNS = {
-    "remote": (imaged("absent", args=ABRUPT, readinessProbe=TCP), *LATE, "--dockerfile", "App"),
-    "no sleep": (imaged("app", lifecycle=HOOK), *LATE),
-    "with sleep": (imaged("app", lifecycle=HOOK), *LATE, "--image", "web=sleeps"),
+    "remote": (with_image("absent", args=ABRUPT, readinessProbe=TCP), *LATE, "--dockerfile", "App"),
+    "no sleep": (with_image("app", lifecycle=HOOK), *LATE),
+    "with sleep": (with_image("app", lifecycle=HOOK), *LATE, "--image", "web=sleeps"),
     "shell form": (
-        imaged("absent", pod={"terminationGracePeriodSeconds": 2}),
+        with_image("absent", pod={"terminationGracePeriodSeconds": 2}),
         *("--dockerfile", "Dockerfile"),
     ),
-    "SIGTERM": (imaged("term", lifecycle=sleeping(1)),),
-    "SIGQUIT": (imaged("quit", lifecycle=sleeping(1)),),
+    "SIGTERM": (with_image("term", lifecycle=sleeping(1)),),
+    "SIGQUIT": (with_image("quit", lifecycle=sleeping(1)),),
     "new release": (
-        imaged("app", lifecycle=sleeping(1), readinessProbe=TCP),
+        with_image("app", lifecycle=sleeping(1), readinessProbe=TCP),
         "--to-image",
         "cold",
     ),
@@ -117,7 +117,7 @@ def results(podman, folder):
 
     with ThreadPoolExecutor(3) as pool:
         together = dict(zip(RUNS, pool.map(run, RUNS), strict=True))
-    # A run that its neighbours held up says so. It is then given the machine to itself.
+    # Parallel runs can slow each other until they are inconclusive. Those are rerun alone.
     return {n: run(n) if r["verdict"] == "inconclusive" else r for n, r in together.items()}
 
 
@@ -159,7 +159,7 @@ def test_an_nginx_sidecar_loses_requests_as_a_plain_container(results):
     assert errors(result) == ["sidecar-stopped-first"], result["text"]
 
 
-def test_it_loses_none_as_a_native_sidecar(results):
+def test_an_nginx_sidecar_loses_no_requests_as_a_native_sidecar(results):
     assert results["native sidecar"]["verdict"] == "pass", results["native sidecar"]["text"]
 
 
@@ -174,10 +174,10 @@ def test_behind_a_forwarder_a_refusal_is_still_a_stale_route(results):
 @pytest.mark.parametrize(
     ("objects", "arguments", "words"),
     [
-        (imaged("localhost:1/absent"), [], "cannot be pulled"),
-        (imaged(BASE), [], "nor image `localhost/base` has a command"),
-        (imaged("app"), ["--image", "db=app"], "no container `db` runs"),
-        (imaged("app"), ["--dockerfile", "server.py"], "server.py: the build failed"),
+        (with_image("localhost:1/absent"), [], "cannot be pulled"),
+        (with_image(BASE), [], "nor image `localhost/base` has a command"),
+        (with_image("app"), ["--image", "db=app"], "no container `db` runs"),
+        (with_image("app"), ["--dockerfile", "server.py"], "server.py: the build failed"),
     ],
 )
 def test_a_mistake_with_an_image_is_status_2(podman, folder, objects, arguments, words):

@@ -46,7 +46,7 @@ async def sandbox():
         await sandbox.prepare(["other", "web-0"], [80])
         assert sandbox.published == REMOTE
         yield sandbox
-    assert things() == []
+    assert resources() == []
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -66,8 +66,8 @@ async def output_of(pod, argv, **more):
     return log.text
 
 
-def things():
-    """All that is labelled as lagproof's."""
+def resources():
+    """The id of every engine resource that lagproof has labelled, and of every secret."""
     kinds = [("ps", "-aq"), ("network", "ls", "-q"), ("volume", "ls", "-q"), ("images", "-q")]
     listed = [podman(*kind, "--filter=label=lagproof.run") for kind in kinds]
     return sorted("".join([*listed, podman("secret", "ls", "--format={{.ID}}")]).split())
@@ -180,7 +180,7 @@ async def serve_and_remove(sandbox):
     return pod
 
 
-async def test_a_pod_has_its_own_address_at_which_a_refusal_is_one(sandbox, pod):
+async def test_a_removed_pod_keeps_its_own_ip_and_refuses_connections(sandbox, pod):
     removed = await serve_and_remove(sandbox)
     assert sandbox.locate(removed.ip, 80) == (removed.ip, 80) != (pod.ip, 80)
     with pytest.raises(ConnectionRefusedError):
@@ -208,22 +208,22 @@ async def main():
         env = {{"ONE": secret, "TWO": secret + "\\n"}}
         argv = ["python3", "-c", "import os, time; print(os.environ['ONE']); time.sleep(600)"]
         await pod.start(ContainerSpec(argv, env, "", [Mount("v", "/v")], {BASE!r}, env), len)
-        print(sandbox._engine._janitor.pid, flush=True)
+        print(sandbox._engine._cleanup.pid, flush=True)
         await asyncio.Event().wait()
 asyncio.run(main())
 """
 
 
-def crash(secret, *, with_janitor, env=None):
+def crash(secret, *, kill_cleanup_too, env=None):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", CRASHER], text=True, env=env, **pipes) as run:
         print(secret, file=run.stdin, flush=True)
-        janitor = os.pidfd_open(int(run.stdout.readline()))
+        cleanup = os.pidfd_open(int(run.stdout.readline()))
         seen = on_disk(secret)
-        if with_janitor:
-            signal.pidfd_send_signal(janitor, signal.SIGKILL)
+        if kill_cleanup_too:
+            signal.pidfd_send_signal(cleanup, signal.SIGKILL)
         run.kill()
-    os.close(janitor)
+    os.close(cleanup)
     return seen
 
 
@@ -242,10 +242,10 @@ async def test_sigkill_leaves_nothing_and_no_secret_was_on_a_command_line(pod, t
     spy = tmp_path / "podman"
     spy.write_text(f'#!/bin/sh\necho "$@" >>{tmp_path}/calls\nexec /usr/bin/podman "$@"\n')
     spy.chmod(0o755)
-    before, secret = things(), secrets.token_hex(16)
+    before, secret = resources(), secrets.token_hex(16)
     env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    assert crash(secret, with_janitor=False, env=env), "the search cannot find a secret"
-    until(lambda: things() == before)
+    assert crash(secret, kill_cleanup_too=False, env=env), "the search cannot find a secret"
+    until(lambda: resources() == before)
     calls = (tmp_path / "calls").read_text()
     assert "target=TWO" in calls
     assert secret not in calls
@@ -253,9 +253,9 @@ async def test_sigkill_leaves_nothing_and_no_secret_was_on_a_command_line(pod, t
 
 
 async def test_the_next_run_clears_up_after_a_dead_one_and_spares_a_live_one(pod):
-    before = things()
-    crash("unused", with_janitor=True)
-    assert len(things()) > len(before)
+    before = resources()
+    crash("unused", kill_cleanup_too=True)
+    assert len(resources()) > len(before)
     async with open_sandbox("container") as sandbox:
         await sandbox.prepare([], [])
-    assert things() == before
+    assert resources() == before

@@ -11,9 +11,9 @@ import time
 import pytest
 
 from lagproof.sandbox import Image, NoEngineError, StartError
-from lagproof.sandbox.engine import images, janitor, pause
-from lagproof.sandbox.engine.client import Engine, Traits
-from lagproof.sandbox.engine.variables import Variables
+from lagproof.sandbox.engine import cleanup, images, pause
+from lagproof.sandbox.engine.client import Engine, EngineInfo
+from lagproof.sandbox.engine.variables import EnvPasser
 
 DOCKER = {"ServerVersion": "28.2.2", "Architecture": "aarch64", "NCPU": 8, "CpuCfsQuota": True}
 PODMAN = {"host": {"arch": "amd64", "cpus": 2}, "version": {"Version": "4.3.1"}}
@@ -35,7 +35,7 @@ def install(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("installed", "chosen", "traits"),
+    ("installed", "chosen", "info"),
     [
         ({"docker": DOCKER, "podman": PODMAN}, "", ("Docker", "28.2.2", "aarch64", 8, True)),
         ({"docker": DOCKER, "podman": PODMAN}, "podman", ("Podman", "4.3.1", "amd64", 2, False)),
@@ -43,37 +43,35 @@ def install(tmp_path, monkeypatch):
         ({"docker": PODMAN}, "", ("Podman", "4.3.1", "amd64", 2, False)),
     ],
 )
-async def test_the_first_engine_that_answers_is_used(
-    install, monkeypatch, installed, chosen, traits
-):
+async def test_the_first_engine_that_answers_is_used(install, monkeypatch, installed, chosen, info):
     install(**installed)
     monkeypatch.setenv("LAGPROOF_ENGINE", chosen)
-    assert (await Engine.find()).traits == Traits(*traits)
+    assert (await Engine.find()).info == EngineInfo(*info)
 
 
-async def test_with_none_the_message_says_why_and_gives_both_ways_on(install):
+async def test_with_no_engine_the_error_gives_each_reason_and_both_remedies(install):
     install(docker=STOPPED)
     expected = "Cannot connect.*podman is not installed.*start Docker or Podman.*after `--`"
     with pytest.raises(NoEngineError, match=expected):
         await Engine.find()
 
 
-async def test_docker_gets_no_value_as_a_flag_and_none_that_would_steer_it():
-    variables = Variables(Engine("docker", Traits.of(DOCKER)))
-    passed = await variables.passed({"A": "1", "KEY": "x\ny", "HOME": "/h"}, ["A", "KEY"])
+async def test_docker_gets_no_value_as_a_flag_and_no_variable_that_affects_its_cli():
+    variables = EnvPasser(Engine("docker", EngineInfo.from_json(DOCKER)))
+    passed = await variables.arguments({"A": "1", "KEY": "x\ny", "HOME": "/h"}, ["A", "KEY"])
     assert passed.flags == ["--env=KEY", "--env-file=/dev/stdin"]
     assert (passed.stdin, passed.env) == (b"A=1\nHOME=/h\n", {"KEY": "x\ny"})
     with pytest.raises(StartError, match="DOCKER_HOST"):
-        await variables.passed({"DOCKER_HOST": "x\n"}, [])
+        await variables.arguments({"DOCKER_HOST": "x\n"}, [])
 
 
 @pytest.mark.parametrize("written", ["SIGQUIT", "quit", "3"])
 def test_a_stopsignal_may_be_a_name_or_a_number(written):
-    assert Image.of({"Id": "x", "Config": {"StopSignal": written}}).stop_signal == "SIGQUIT"
+    assert Image.from_json({"Id": "x", "Config": {"StopSignal": written}}).stop_signal == "SIGQUIT"
 
 
-def test_an_entrypoint_of_one_empty_word_is_none():
-    image = Image.of({"Id": "x", "Config": {"Entrypoint": [""], "Cmd": ["serve"]}})
+def test_an_entrypoint_of_one_empty_string_means_no_entrypoint():
+    image = Image.from_json({"Id": "x", "Config": {"Entrypoint": [""], "Cmd": ["serve"]}})
     assert image.argv([], []) == ["serve"]
 
 
@@ -86,18 +84,18 @@ def test_a_short_name_is_pulled_from_where_a_cluster_would(reference, prefix):
 
 
 def test_only_a_run_that_is_dead_or_a_day_old_is_abandoned():
-    machine, own, _ = janitor.new_run().split("-")
+    machine, own, _ = cleanup.new_run_id().split("-")
     with subprocess.Popen([sys.executable, "-V"], stdout=subprocess.DEVNULL) as dead:
         pass
 
     def abandoned(machine, pid, age):
-        return janitor.is_abandoned(f"lagproof-{machine}-{pid}-{int(time.time()) - age:08x}abcd-c1")
+        return cleanup.is_abandoned(f"lagproof-{machine}-{pid}-{int(time.time()) - age:08x}abcd-c1")
 
     assert abandoned(machine, dead.pid, 0)
     assert not abandoned(machine, own, 0)
     assert not abandoned("0" * 8, dead.pid, 3600)
     assert abandoned("0" * 8, own, 90000)
-    assert not janitor.is_abandoned("lagproof-of-the-user")
+    assert not cleanup.is_abandoned("lagproof-of-the-user")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it is a Linux program")

@@ -7,19 +7,19 @@ from typing import Any, TypeVar, Unpack
 
 from lagproof.drain._asgi import SERVICE_RESTART
 from lagproof.drain._drain import Drain, Options, is_event_stream
-from lagproof.drain._signals import keep_early_signal, stop_after_flush, take_signal_in_loop
+from lagproof.drain._signals import defer_early_sigterm, intercept_sigterm_in_loop, stop_after_flush
 
 Application = TypeVar("Application")
 
 
 def drain_aiohttp(app: Application, *, delay: float, **options: Unpack[Options]) -> Application:
     """Set up an aiohttp app so that SIGTERM loses no request, and return it. See docs/drain.md."""
-    web: Any = sys.modules.get("aiohttp.web")  # Whoever has an app has imported it.
+    web: Any = sys.modules.get("aiohttp.web")  # Already imported, if `app` is an aiohttp app.
     if web is None or not isinstance(app, web.Application):
         raise TypeError(f"drain_aiohttp takes an aiohttp.web.Application, not {app!r}")
     drain = Drain(delay=delay, **options)
-    keep_early_signal()
-    # By connection, because middleware may hand on a copy of the request.
+    defer_early_sigterm()
+    # Keyed by connection, because other middleware may pass on a copy of the request.
     requests: dict[object, _Request] = {}
     uploads: list[_Request] | None = None
 
@@ -31,10 +31,10 @@ def drain_aiohttp(app: Application, *, delay: float, **options: Unpack[Options])
         return any(each in drain.running and not each.request.content.is_eof() for each in uploads)
 
     async def attach(_: object) -> None:
-        if (stop := take_signal_in_loop(drain)) is None:
+        if (stop := intercept_sigterm_in_loop(drain)) is None:
             stop_after_flush(drain, None)
         else:
-            drain.would_lose, drain.stop_server = is_receiving, lambda: drain.in_loop(stop)
+            drain.must_wait, drain.stop_server = is_receiving, lambda: drain.call_in_loop(stop)
 
     async def warm_up(_: object) -> None:
         drain.start_warm_up()
@@ -55,18 +55,18 @@ def drain_aiohttp(app: Application, *, delay: float, **options: Unpack[Options])
             return await handler(request)
         except asyncio.CancelledError:
             if not running.interrupted or (running.response is not None and not running.ending):
-                raise  # aiohttp closes the connection, so the client sees an answer cut short.
+                raise  # aiohttp closes the connection, so the client sees a cut response.
             running.task.uncancel()
             return web.Response(status=503) if running.response is None else running.response
         except ConnectionResetError:
             if not running.ending:
                 raise
-            return running.response  # It wrote to the WebSocket that was closed under it.
+            return running.response  # The handler wrote to a WebSocket that the drain closed.
         finally:
             drain.running.discard(running)
             del requests[request.protocol]
-            if running.goodbye is not None and not running.interrupted:
-                await running.goodbye
+            if running.close_task is not None and not running.interrupted:
+                await running.close_task
 
     async def on_prepare(request: Any, response: Any) -> None:
         if (running := requests.get(request.protocol)) is not None:
@@ -89,7 +89,7 @@ class _Request:
         self._drain, self.request = drain, request
         self.task: Any = asyncio.current_task()
         self.response: Any = None
-        self.goodbye: asyncio.Task[object] | None = None
+        self.close_task: asyncio.Task[object] | None = None
         self.ending = self.interrupted = False
 
     def is_open_stream(self) -> bool:
@@ -104,14 +104,14 @@ class _Request:
 
     def end(self) -> None:
         self.ending = True
-        self._drain.in_loop(self._say_goodbye if self.response.status == 101 else self._interrupt)
+        self._drain.call_in_loop(self._close if self.response.status == 101 else self._interrupt)
 
-    def _say_goodbye(self) -> None:
+    def _close(self) -> None:
         if self in self._drain.running:
-            self.goodbye = asyncio.create_task(self.response.close(code=SERVICE_RESTART))
+            self.close_task = asyncio.create_task(self.response.close(code=SERVICE_RESTART))
 
     def abort(self) -> None:
-        self._drain.in_loop(self._interrupt)
+        self._drain.call_in_loop(self._interrupt)
 
     def _interrupt(self) -> None:
         if self in self._drain.running:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, Literal, TypeVar, Unpack
 
 from lagproof.drain._drain import Callback, Drain, Options, is_event_stream
-from lagproof.drain._signals import keep_early_signal, stop_after_flush, take_signal_in_loop
+from lagproof.drain._signals import defer_early_sigterm, intercept_sigterm_in_loop, stop_after_flush
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -26,32 +26,32 @@ class DrainMiddleware:
         self.app = app
         self._drain = Drain(delay=delay, **options)
         self._stop: Callback | None = None
-        keep_early_signal()
+        defer_early_sigterm()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         drain = self._drain
-        usual = scope["type"] == "http" and drain.ready and drain.loop is not None
-        if not usual and await self._handled_apart(scope, receive, send):
+        is_ordinary = scope["type"] == "http" and drain.ready and drain.loop is not None
+        if not is_ordinary and await self._handle_special_case(scope, receive, send):
             return
 
-        # Every request passes here, so all that can wait is left until a drain asks for it.
+        # This is the hot path: store references only, and inspect them when a drain begins.
         request = _Request()
         request.drain, request.scope, request.forward = drain, scope, send
-        request.start = request.last = request.fate = None
+        request.start = request.last = request.outcome = None
         request.task = asyncio.current_task(drain.loop)  # Finding the loop costs a system call.
         drain.running.add(request)
         try:
             try:
                 await self.app(scope, receive, request.send)
             except asyncio.CancelledError:
-                if not request.fate:
+                if not request.outcome:
                     raise
-            if request.fate:
-                await request.wind_up()
+            if request.outcome:
+                await request.finish_interrupted()
         finally:
             drain.running.discard(request)
 
-    async def _handled_apart(self, scope: Message, receive: Receive, send: Send) -> bool:
+    async def _handle_special_case(self, scope: Message, receive: Receive, send: Send) -> bool:
         drain = self._drain
         if scope["type"] == "lifespan":
             await self._lifespan(scope, receive, send)
@@ -70,72 +70,72 @@ class DrainMiddleware:
         return True
 
     def _attach(self) -> None:
-        self._stop = take_signal_in_loop(self._drain)
+        self._stop = intercept_sigterm_in_loop(self._drain)
         stop_after_flush(self._drain, self._stop)
 
     def _started(self) -> None:
         drain, stop = self._drain, self._stop
-        if stop is not None:  # The server finishes the requests, and then says so.
-            drain.would_lose = lambda: False
-            drain.stop_server = lambda: drain.in_loop(stop)
+        if stop is not None:  # The server finishes its requests, then sends lifespan.shutdown.
+            drain.must_wait = lambda: False
+            drain.stop_server = lambda: drain.call_in_loop(stop)
         drain.start_warm_up()
 
     async def _lifespan(self, scope: Message, receive: Receive, send: Send) -> None:
         self._attach()
-        heard = False
+        app_has_lifespan = False
 
-        async def listen() -> Message:
-            nonlocal heard
-            heard = True
+        async def receive_event() -> Message:
+            nonlocal app_has_lifespan
+            app_has_lifespan = True
             message = await receive()
             if message["type"] == "lifespan.shutdown":
                 self._drain.app_is_closing = True
                 await self._drain.flush_from_loop()  # While the app's resources are still open.
             return message
 
-        async def answer(message: Message) -> None:
-            if not heard and not message["type"].startswith("lifespan."):
-                raise RuntimeError("the app takes every scope for a request")
+        async def send_event(message: Message) -> None:
+            if not app_has_lifespan and not message["type"].startswith("lifespan."):
+                raise RuntimeError("the app treated the lifespan scope as a request")
             if message["type"] == "lifespan.startup.complete":
                 self._started()
             self._drain.app_is_closing = False
             await send(message)
 
         try:
-            await self.app(scope, listen, answer)
+            await self.app(scope, receive_event, send_event)
         except Exception:
-            if heard:
+            if app_has_lifespan:
                 raise
         finally:
             self._drain.app_is_closing = False
-        if heard:
+        if app_has_lifespan:
             self._drain.start_warm_up()
             return
-        # The app knows nothing of lifespans, as Django does not.
+        # The app does not support lifespan events (Django, for example), so answer them here.
         for step in ("startup", "shutdown"):
-            await listen()
-            await answer({"type": f"lifespan.{step}.complete"})
+            await receive_event()
+            await send_event({"type": f"lifespan.{step}.complete"})
 
 
 def _paths(scope: Message) -> tuple[str, str]:
     return scope["path"], scope["path"].removeprefix(scope.get("root_path", ""))
 
 
-def _closing(scope: Message, start: Message) -> Message:
+def _with_connection_close(scope: Message, start: Message) -> Message:
     if not scope.get("http_version", "1.1").startswith("1"):
-        return start  # HTTP/2 forbids the header. The server's GOAWAY does its job.
+        return start  # HTTP/2 forbids the header. The server sends GOAWAY instead.
     headers = [pair for pair in start.get("headers", ()) if pair[0].lower() != b"connection"]
     return {**start, "headers": [*headers, (b"connection", b"close")]}
 
 
 async def _unavailable(scope: Message, send: Send) -> None:
     start = {"type": "http.response.start", "status": 503, "headers": [(b"content-length", b"0")]}
-    await send(_closing(scope, start))
+    await send(_with_connection_close(scope, start))
     await send({"type": "http.response.body", "body": b""})
 
 
-def _counts_as_async(function: Function) -> Function:
-    """Mark a function that returns a coroutine: asgiref, for one, asks whether `send` is async."""
+def _mark_as_async(function: Function) -> Function:
+    """Mark a function that returns a coroutine, because asgiref checks that `send` is async."""
     if mark := getattr(inspect, "markcoroutinefunction", None):
         mark(function)
     else:  # Python 3.11.
@@ -144,9 +144,9 @@ def _counts_as_async(function: Function) -> Function:
 
 
 class _Request:
-    """Set up by the middleware itself, which saves each request a call."""
+    """A running HTTP request. The middleware sets its fields: `__init__` would cost a call."""
 
-    __slots__ = ("drain", "fate", "forward", "last", "scope", "start", "task")
+    __slots__ = ("drain", "forward", "last", "outcome", "scope", "start", "task")
 
     drain: Drain
     scope: Message
@@ -154,55 +154,55 @@ class _Request:
     task: "asyncio.Task[Any] | None"
     start: Message | None
     last: Message | None
-    fate: Literal["ended", "aborted"] | None
+    outcome: Literal["ended", "aborted"] | None
 
-    @_counts_as_async
+    @_mark_as_async
     def send(self, message: Message) -> Awaitable[None]:
         if self.start is not None:
             self.last = message
         elif message["type"] == "http.response.start":
             if self.drain.draining:
-                message = _closing(self.scope, message)
+                message = _with_connection_close(self.scope, message)
             elif type(message.get("headers")) is not list:  # An iterator can be read only once.
                 message = {**message, "headers": list(message.get("headers", ()))}
             self.start = message
         return self.forward(message)
 
-    def _is_answered(self) -> bool:
+    def _is_complete(self) -> bool:
         return self.last is not None and _is_final(self.last)
 
     def is_open_stream(self) -> bool:
-        if self.start is None or self.fate or self._is_answered():
+        if self.start is None or self.outcome or self._is_complete():
             return False
         headers = {bytes(name).lower(): value for name, value in self.start.get("headers", ())}
         content_type = bytes(headers.get(b"content-type", b"")).decode("latin-1")
         return is_event_stream(self.scope["method"], content_type, b"content-length" in headers)
 
     def end(self) -> None:
-        self.drain.in_loop(self._end)
+        self.drain.call_in_loop(self._end)
 
     def _end(self) -> None:
-        if self.is_open_stream():  # If it has just ended by itself, it may have work to finish.
+        if self.is_open_stream():  # A handler whose stream just ended may still have work to do.
             self._interrupt("ended")
 
     def abort(self) -> None:
-        self.drain.in_loop(lambda: self._interrupt("aborted"))
+        self.drain.call_in_loop(lambda: self._interrupt("aborted"))
 
-    def _interrupt(self, fate: Literal["ended", "aborted"]) -> None:
+    def _interrupt(self, outcome: Literal["ended", "aborted"]) -> None:
         if self.task and self in self.drain.running:
-            self.fate = fate
+            self.outcome = outcome
             self.task.cancel()
 
-    async def wind_up(self) -> None:
+    async def finish_interrupted(self) -> None:
         _uncancel(self.task)
         if self.start is None:
             await _unavailable(self.scope, self.forward)
-        elif self._is_answered():
+        elif self._is_complete():
             pass
-        elif self.fate == "ended":
+        elif self.outcome == "ended":
             with contextlib.suppress(OSError):  # The client has gone already.
                 await self.forward({"type": "http.response.body", "body": b""})
-        else:  # No final chunk: the client must see that this answer is not whole.
+        else:  # No final chunk: the client must see that the response is incomplete.
             raise TimeoutError("the response was not finished by the drain's deadline")
 
 
@@ -215,8 +215,8 @@ def _uncancel(task: "asyncio.Task[Any] | None") -> None:
         task.uncancel()
 
 
-class _Closed(OSError):
-    """What ASGI has `send` raise once the connection is closed."""
+class _WebSocketClosedError(OSError):
+    """ASGI requires `send` to raise an OSError once the connection is closed."""
 
 
 class _WebSocket:
@@ -224,13 +224,13 @@ class _WebSocket:
         self._drain, self._receive, self._send = drain, receive, send
         self._task = asyncio.current_task()
         self._open = self._ending = self._aborted = False
-        self._goodbye: asyncio.Task[None] | None = None
+        self._close_task: asyncio.Task[None] | None = None
 
     async def run(self, app: App, scope: Message) -> None:
         self._drain.running.add(self)
         try:
             await app(scope, self.receive, self.send)
-        except _Closed:
+        except _WebSocketClosedError:
             pass
         except asyncio.CancelledError:
             if not self._aborted:
@@ -239,22 +239,22 @@ class _WebSocket:
         finally:
             self._open = False
             self._drain.running.discard(self)
-            if self._goodbye is not None and not self._aborted:
-                await self._goodbye
+            if self._close_task is not None and not self._aborted:
+                await self._close_task
 
     async def receive(self) -> Message:
         message = await self._receive()
         if message["type"] == "websocket.disconnect":
             self._open = False
-            if self._goodbye is not None:
+            if self._close_task is not None:
                 return {**message, "code": SERVICE_RESTART}
         return message
 
     async def send(self, message: Message) -> None:
-        if self._goodbye is not None:
+        if self._close_task is not None:
             if message["type"] == "websocket.close":
                 return
-            raise _Closed("the WebSocket was closed because the server is stopping")
+            raise _WebSocketClosedError("the WebSocket was closed because the server is stopping")
         if message["type"] == "websocket.close":
             self._open = False
         await self._send(message)
@@ -266,19 +266,19 @@ class _WebSocket:
 
     def end(self) -> None:
         self._ending = True
-        self._drain.in_loop(self._start_goodbye)
+        self._drain.call_in_loop(self._start_close)
 
-    def _start_goodbye(self) -> None:
+    def _start_close(self) -> None:
         if self._open:
-            self._goodbye = asyncio.create_task(self._say_goodbye())
+            self._close_task = asyncio.create_task(self._send_close())
 
-    async def _say_goodbye(self) -> None:
+    async def _send_close(self) -> None:
         # Servers differ in what they raise if the client has just gone.
         with contextlib.suppress(OSError, RuntimeError):
             await self._send({"type": "websocket.close", "code": SERVICE_RESTART})
 
     def abort(self) -> None:
-        self._drain.in_loop(self._cancel)
+        self._drain.call_in_loop(self._cancel)
 
     def _cancel(self) -> None:
         if self._task and self in self._drain.running:

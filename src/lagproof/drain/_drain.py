@@ -21,11 +21,11 @@ log = logging.getLogger("lagproof.drain")
 Callback = Callable[[], object]
 
 EVENT_STREAM = "text/event-stream"
-POLL = 0.02
-# For the last stream's closing handshake, which some servers drop when they stop.
-LINGER = 0.5
-# For a server to wind up by itself once its requests have been given up.
-LAST_CHANCE = 1.0
+POLL_INTERVAL = 0.02
+# Seconds for the last stream's closing handshake, which some servers drop when they stop.
+CLOSE_HANDSHAKE_WAIT = 0.5
+# Seconds for the server to exit by itself after its requests have been aborted.
+EXIT_GRACE = 1.0
 
 
 class Options(TypedDict, total=False):
@@ -36,21 +36,21 @@ class Options(TypedDict, total=False):
     flush: Callback | Iterable[Callback]
 
 
-class Work(Protocol):
-    """A running request. Its methods are called from the drain's thread."""
+class RunningRequest(Protocol):
+    """Implemented for each kind of server. The methods are called from the drain's thread."""
 
     def is_open_stream(self) -> bool:
-        """Whether it would go on for ever, and has not yet been told to end."""
+        """Whether this is a WebSocket or event stream that has not yet been told to end."""
 
     def end(self) -> None:
         """End the stream in a way that tells its client to reconnect."""
 
     def abort(self) -> None:
-        """Give up on it: the deadline has passed."""
+        """Abort the request, because the deadline has passed."""
 
 
 def is_event_stream(method: str, content_type: str, has_length: bool) -> bool:
-    # A client reconnects only to a GET. The stream that answers a POST is a result, to be finished.
+    # Clients reconnect only to a GET. A stream that answers a POST must be allowed to finish.
     return method == "GET" and not has_length and content_type.lower().startswith(EVENT_STREAM)
 
 
@@ -87,7 +87,7 @@ class Drain:
                 f"deadline ({deadline}) counts from the signal, so it must exceed delay ({delay})"
             )
         self._spread = min(_seconds("spread", spread), (self.deadline - delay) / 2)
-        if readiness is not None and not (isinstance(readiness, str) and readiness[:1] == "/"):
+        if readiness is not None and not (isinstance(readiness, str) and readiness.startswith("/")):
             raise ValueError(f"readiness must be a path, such as '/ready', not {readiness!r}")
         self.readiness = readiness
         self._warm_up = None if warm_up is None else checked_callback("warm_up", warm_up)
@@ -96,32 +96,32 @@ class Drain:
 
         self.draining = False
         self.ready = warm_up is None
-        self.running: set[Work] = set()
+        self.running: set[RunningRequest] = set()
         # Handlers that have no client any more, in threads that cannot be interrupted.
-        self.abandoned: set[Work] = set()
-        self._due = math.inf
+        self.abandoned: set[RunningRequest] = set()
+        self._deadline_at = math.inf
         self._flushing = threading.Lock()
         self._flushed = False
 
-        # What the server's adapter supplies.
+        # Set by the adapter for each kind of server.
         self.loop: asyncio.AbstractEventLoop | None = None
-        self.app_is_closing = False  # Its own shutdown code runs, which is never cut short.
+        self.app_is_closing = False  # True during the app's shutdown code, which is never cut.
         self.on_begin: Callback = lambda: None
-        self.would_lose: Callable[[], bool] = lambda: False  # If the server were stopped now.
+        self.must_wait: Callable[[], bool] = lambda: False  # True while a stop would lose requests.
         self.stop_server: Callback = lambda: None
 
     def begin(self, *_: object) -> None:
-        """Handle the stop signal. A repeat changes nothing: supervisors send them unasked."""
+        """Handle the stop signal. Repeats are ignored, because some supervisors send several."""
         if not self.draining:
             self.draining, self.ready = True, False
-            self._due = time.monotonic() + self.deadline
+            self._deadline_at = time.monotonic() + self.deadline
             threading.Thread(target=self._run, name="lagproof-drain", daemon=True).start()
 
     def time_left(self) -> float:
-        return max(0, self._due - time.monotonic())
+        return max(0, self._deadline_at - time.monotonic())
 
     def call(self, callback: Callback) -> None:
-        """Call from a thread, and await the result, if need be, in the server's loop."""
+        """Call `callback` in this thread. If it returns an awaitable, run that in the loop."""
         result = callback()
         if inspect.isawaitable(result):
             if self.loop is None:
@@ -129,7 +129,7 @@ class Drain:
             else:
                 asyncio.run_coroutine_threadsafe(_awaited(result), self.loop).result()
 
-    def try_to_call(self, name: str, callback: Callback) -> bool:
+    def call_logging_errors(self, name: str, callback: Callback) -> bool:
         try:
             self.call(callback)
         except Exception:
@@ -137,7 +137,7 @@ class Drain:
             return False
         return True
 
-    def in_loop(self, callback: Callback) -> None:
+    def call_in_loop(self, callback: Callback) -> None:
         assert self.loop is not None
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nothing is left to do.
             self.loop.call_soon_threadsafe(callback)
@@ -146,7 +146,7 @@ class Drain:
         warm_up, self._warm_up = self._warm_up, None
 
         def run(warm_up: Callback) -> None:
-            if self.try_to_call("warm_up", warm_up):
+            if self.call_logging_errors("warm_up", warm_up):
                 self.ready = True
                 if self.draining:  # Checked afterwards, since the signal can come at any point.
                     self.ready = False
@@ -161,60 +161,60 @@ class Drain:
             if not self._flushed:
                 self._flushed = True
                 for callback in self._flush:
-                    self.try_to_call("a flush callback", callback)
+                    self.call_logging_errors("a flush callback", callback)
 
     async def flush_from_loop(self) -> None:
-        # Not the loop's own executor, which requests that were given up may still fill.
+        # Not the loop's own executor, whose threads aborted requests may still occupy.
         with ThreadPoolExecutor(1) as executor:
             await asyncio.get_running_loop().run_in_executor(executor, self.flush)
 
     def _run(self) -> None:
         log.info("Draining: serving for another %g s", self.delay)
-        self.try_to_call("failing readiness", self.on_begin)
+        self.call_logging_errors("failing readiness", self.on_begin)
         time.sleep(max(0, self.time_left() - (self.deadline - self.delay)))
-        # Only now, or their clients would reconnect to this very pod.
-        self._end_streams_in_turn()
-        self._wait_while(self.would_lose)
+        # End streams only after the delay, or their clients would reconnect to this same pod.
+        self._end_streams_gradually()
+        self._wait_while(self.must_wait)
         if not self.time_left():
-            self._give_up()
+            self._abort_requests()
         log.info("Stopping the server, with %d request(s) running", len(self.running))
-        self.try_to_call("stopping the server", self.stop_server)
-        # A process that stops by itself, as most do, ends this thread here.
+        self.call_logging_errors("stopping the server", self.stop_server)
+        # Most processes exit by themselves during this wait, which ends this daemon thread.
         self._wait_while(lambda: bool(self.running) or not self.abandoned)
-        self._give_up()
-        time.sleep(LAST_CHANCE)
-        self._leave()
+        self._abort_requests()
+        time.sleep(EXIT_GRACE)
+        self._force_exit()
 
-    def _open_streams(self) -> list[Work]:
-        return [work for work in self.running.copy() if work.is_open_stream()]
+    def _open_streams(self) -> list[RunningRequest]:
+        return [request for request in self.running.copy() if request.is_open_stream()]
 
-    def _end_streams_in_turn(self) -> None:
+    def _end_streams_gradually(self) -> None:
         streams = self._open_streams()
-        began = time.monotonic()
+        started_at = time.monotonic()
         for index, stream in enumerate(streams):
-            time.sleep(max(0, began + self._spread * index / len(streams) - time.monotonic()))
+            time.sleep(max(0, started_at + self._spread * index / len(streams) - time.monotonic()))
             stream.end()
         if streams:
-            until = time.monotonic() + LINGER
+            until = time.monotonic() + CLOSE_HANDSHAKE_WAIT
             self._wait_while(lambda: time.monotonic() < until)
 
     def _wait_while(self, condition: Callable[[], bool]) -> None:
         while self.time_left() and condition():
-            for latecomer in self._open_streams():
-                latecomer.end()
-            time.sleep(POLL)
+            for stream in self._open_streams():
+                stream.end()
+            time.sleep(POLL_INTERVAL)
 
-    def _give_up(self) -> None:
+    def _abort_requests(self) -> None:
         if late := self.running.copy() - self.abandoned:
             log.warning("Giving up %d request(s) at the deadline of %g s", len(late), self.deadline)
             self.abandoned |= late
-            for work in late:
-                work.abort()
+            for request in late:
+                request.abort()
 
-    def _leave(self) -> None:
-        """End a process that its server, or a handler's thread, would hold until SIGKILL."""
+    def _force_exit(self) -> None:
+        """Exit now: the server or a handler's thread would keep the process until SIGKILL."""
         while self.app_is_closing:
-            time.sleep(LAST_CHANCE)
+            time.sleep(EXIT_GRACE)
         self.flush()
         log.warning("Exiting without waiting for the handlers that are left")
         for stream in (sys.stdout, sys.stderr):

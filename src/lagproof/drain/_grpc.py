@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from lagproof.drain._drain import Callback, Drain, checked_callback
-from lagproof.drain._signals import take_signal
+from lagproof.drain._signals import intercept_sigterm
 
 # grpc.health.v1.HealthCheckResponse.ServingStatus
 SERVING, NOT_SERVING = 1, 2
@@ -34,17 +34,17 @@ def serve_grpc(
     if health is not None and not hasattr(health, "enter_graceful_shutdown"):
         raise TypeError(f"health takes a HealthServicer of grpc_health, not {health!r}")
     if health is None and warm_up is not None:
-        raise ValueError("warm_up holds back the health service: pass its servicer as health")
+        raise ValueError("warm_up delays the health service: pass its servicer as health")
     if health is not None:
         _prevent_deadlock(health)
-        # In a thread, since it waits for each watcher to take the news.
+        # In a thread, because it blocks until every health watcher has received the new status.
         drain.on_begin = lambda: _in_thread(lambda: drain.call(health.enter_graceful_shutdown))
 
     def after_goaway() -> None:
-        # Only now, or the clients would open their next streams on the same connections.
-        drain.try_to_call("ending health watches", lambda: _end_watches(health))
+        # End streams only after GOAWAY, or clients would reopen them on the same connections.
+        drain.call_logging_errors("ending health watches", lambda: _end_watches(health))
         if end_streams is not None:
-            drain.try_to_call("end_streams", end_streams)
+            drain.call_logging_errors("end_streams", end_streams)
 
     def start_warm_up() -> None:
         drain.start_warm_up(then=lambda: health.set("", SERVING))
@@ -81,7 +81,7 @@ def serve_grpc(
     if warm_up is not None:
         drain.call(lambda: health.set("", NOT_SERVING))
     drain.stop_server = stop
-    take_signal(drain.begin)
+    intercept_sigterm(drain.begin)
     server.start()
     start_warm_up()
     server.wait_for_termination()
@@ -97,7 +97,7 @@ def _prevent_deadlock(health: Any) -> None:
     """Let a health watch close in a thread of its own.
 
     The threaded servicer sends with its lock held, and a watch that closes takes that lock in the
-    very thread that completes sends. One client that left at NOT_SERVING would hang the server.
+    same thread that completes sends. One client leaving at NOT_SERVING would hang the server.
     """
     if on_close := getattr(health, "_on_close_callback", None):
         health._on_close_callback = lambda *watch: lambda: _in_thread(on_close(*watch))

@@ -1,6 +1,6 @@
-"""Take the stop signal from a server, and hand it back later.
+"""Intercepts SIGTERM ahead of the server, and passes it on when the drain is over.
 
-No server has an interface for this, so here is all that depends on how each one listens.
+No server has an interface for this, so all code that depends on their signal handling is here.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from signal import SIGINT, SIGTERM
 from types import FrameType
 from typing import Any
 
-from lagproof.drain._drain import POLL, Callback, Drain, log
+from lagproof.drain._drain import POLL_INTERVAL, Callback, Drain, log
 
 
 def _frames(*packages: str) -> Iterator[FrameType]:
@@ -32,45 +32,45 @@ def in_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-# Each handler of ours, with the one whose place it took.
-displaced: dict[object, Any] = {}
+# For each SIGTERM handler that this package installed, the handler that it replaced.
+previous_handlers: dict[object, Any] = {}
 
 
-def take_signal(handler: Callable[..., object]) -> None:
-    displaced[handler] = signal.signal(SIGTERM, handler) or signal.SIG_DFL
+def intercept_sigterm(handler: Callable[..., object]) -> None:
+    previous_handlers[handler] = signal.signal(SIGTERM, handler) or signal.SIG_DFL
 
 
-def _give_back() -> None:
-    """A forked child, such as a pool's worker, must neither hold the signal nor drain and flush."""
-    for ours in reversed(displaced):
-        if signal.getsignal(SIGTERM) == ours:
-            signal.signal(SIGTERM, displaced[ours])
+def _restore_handlers() -> None:
+    """A forked child, such as a pool's worker, must not defer the signal, drain or flush."""
+    for handler in reversed(previous_handlers):
+        if signal.getsignal(SIGTERM) == handler:
+            signal.signal(SIGTERM, previous_handlers[handler])
 
 
-os.register_at_fork(after_in_child=_give_back)
+os.register_at_fork(after_in_child=_restore_handlers)
 
 
-def keep_early_signal() -> None:
-    """Hold a SIGTERM that comes before the server listens for it, and send it again then."""
+def defer_early_sigterm() -> None:
+    """Defer a SIGTERM that arrives before the server has a handler, and resend it once it has."""
     if not in_main_thread():
         return
     handler = signal.getsignal(SIGTERM)
-    # The kernel discards PID 1's unhandled signals. Any other program that merely imports the
-    # app must still die of one.
+    # The kernel discards PID 1's unhandled signals. Any other program that only imports the app,
+    # such as a script, must still be terminated by SIGTERM.
     unhandled = handler == signal.SIG_DFL and (
         os.getpid() == 1 or any(_frames("uvicorn", "hypercorn"))
     )
     # A granian worker loads the app with its parent's handler, which does nothing there.
     inherited = str(getattr(handler, "__module__", "")).startswith("granian.server")
     if unhandled or inherited:
-        take_signal(_hold)
+        intercept_sigterm(_defer)
 
 
-def _hold(*_: object) -> None:
+def _defer(*_: object) -> None:
     def send_again() -> None:
-        while signal.getsignal(SIGTERM) is _hold:
-            time.sleep(POLL)
-        if callable(signal.getsignal(SIGTERM)):  # Else the server has been and gone.
+        while signal.getsignal(SIGTERM) is _defer:
+            time.sleep(POLL_INTERVAL)
+        if callable(signal.getsignal(SIGTERM)):  # Otherwise the server has already stopped.
             os.kill(os.getpid(), SIGTERM)
 
     threading.Thread(target=send_again, name="lagproof-signal", daemon=True).start()
@@ -97,8 +97,8 @@ def check_graceful_timeout(drain: Drain, worker: Any) -> None:
         )
 
 
-def take_signal_in_loop(drain: Drain) -> Callback | None:
-    """Make SIGTERM begin the drain. Returns what stops the server, if anything does."""
+def intercept_sigterm_in_loop(drain: Drain) -> Callback | None:
+    """Make SIGTERM begin the drain. Return a callback that stops the server, if there is one."""
     try:
         loop = drain.loop = asyncio.get_running_loop()
     except RuntimeError:
@@ -106,7 +106,7 @@ def take_signal_in_loop(drain: Drain) -> Callback | None:
     worker = gunicorn_worker()
     if worker is not None:
         check_graceful_timeout(drain, worker)
-    stop_hypercorn = _fit_hypercorn(drain)
+    stop_hypercorn = _adapt_hypercorn(drain)
     if not in_main_thread():
         log.warning("The app does not run in the main thread, so SIGTERM will not drain it")
         return None
@@ -114,12 +114,12 @@ def take_signal_in_loop(drain: Drain) -> Callback | None:
     handle = getattr(loop, "_signal_handlers", {}).get(SIGTERM)
     if handle is not None and handle._callback == drain.begin:
         handle = None
-    # A loop learns of signals through a pipe, so a plain handler would not displace its own.
+    # An event loop receives signals through a pipe, so `signal.signal` cannot replace its handler.
     if handle is not None or loop.remove_signal_handler(SIGTERM):
         loop.add_signal_handler(SIGTERM, drain.begin)
         if handle is not None:
             return partial(handle._callback, *handle._args)
-        # uvloop does not show its handlers. All but gunicorn treat SIGINT as they do SIGTERM.
+        # uvloop does not expose its handlers. Every server but gunicorn treats SIGINT like SIGTERM.
         if worker is not None:
             return partial(worker.handle_exit, SIGTERM, None)
         return partial(signal.raise_signal, SIGINT)
@@ -127,12 +127,12 @@ def take_signal_in_loop(drain: Drain) -> Callback | None:
     def on_signal(*_: object) -> None:
         if not loop.is_closed():
             drain.begin()
-        else:  # The app was run for a while, as by a test, in a process that went on.
+        else:  # The app has stopped but its process has not, as in a test.
             signal.signal(SIGTERM, previous)
             signal.raise_signal(SIGTERM)
 
-    take_signal(on_signal)
-    if stop_hypercorn or not callable(previous) or previous is _hold:
+    intercept_sigterm(on_signal)
+    if stop_hypercorn or not callable(previous) or previous is _defer:
         return stop_hypercorn
 
     def stop() -> None:
@@ -143,18 +143,18 @@ def take_signal_in_loop(drain: Drain) -> Callback | None:
     return stop
 
 
-def _fit_hypercorn(drain: Drain) -> Callback | None:
+def _adapt_hypercorn(drain: Drain) -> Callback | None:
     event = None
     for frame in _frames("hypercorn"):
         names = frame.f_locals
         config: Any = names.get("config") or getattr(names.get("self"), "config", None)
-        if hasattr(config, "graceful_timeout"):  # It answers 500 after that: 3 s by default.
+        if hasattr(config, "graceful_timeout"):  # hypercorn answers 500 after it: 3 s by default.
             config.graceful_timeout = max(config.graceful_timeout, drain.deadline)
         event = names.get("shutdown_event") or event
     if event is None:
         return None
 
-    # Its workers get no signal: they poll an event that their parent sets.
+    # hypercorn's workers get no signal: they poll an event that their parent sets.
     told_to_stop, released = event.is_set, threading.Event()
 
     def is_set() -> bool:
@@ -167,11 +167,11 @@ def _fit_hypercorn(drain: Drain) -> Callback | None:
 
 
 def stop_after_flush(drain: Drain, stop: Callback | None) -> None:
-    """For a server that will not say when its requests have ended: wait for them here."""
+    """Wait for requests here, then flush and stop: this server does not report when they end."""
 
     def flush_and_stop() -> None:
         drain.flush()
-        drain.in_loop(stop or sys.exit)
+        drain.call_in_loop(stop or sys.exit)
 
-    drain.would_lose = lambda: bool(drain.running)
+    drain.must_wait = lambda: bool(drain.running)
     drain.stop_server = flush_and_stop

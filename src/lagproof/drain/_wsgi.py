@@ -15,11 +15,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from lagproof.drain._drain import Callback, Drain, Options, is_event_stream, log
 from lagproof.drain._signals import (
     check_graceful_timeout,
-    displaced,
+    defer_early_sigterm,
     gunicorn_worker,
     in_main_thread,
-    keep_early_signal,
-    take_signal,
+    intercept_sigterm,
+    previous_handlers,
 )
 
 
@@ -29,37 +29,37 @@ class WSGIDrainMiddleware:
     def __init__(self, app: WSGIApplication, *, delay: float, **options: Unpack[Options]) -> None:
         self.app = app
         self._drain = Drain(delay=delay, **options)
-        self._greeted = False
-        keep_early_signal()
+        self._initialised = False
+        defer_early_sigterm()
         if (worker := gunicorn_worker()) is not None and in_main_thread():
             self._attach(worker)
-            take_signal(self._drain.begin)
-            signal.siginterrupt(signal.SIGTERM, False)  # As gunicorn has it.
+            intercept_sigterm(self._drain.begin)
+            signal.siginterrupt(signal.SIGTERM, False)  # As gunicorn sets it.
         else:  # With --preload, this is the master.
             os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
-        if not self._greeted and (worker := gunicorn_worker()) is not None:
+        if not self._initialised and (worker := gunicorn_worker()) is not None:
             self._attach(worker)
-            displaced[self._drain.begin] = worker.handle_exit
+            previous_handlers[self._drain.begin] = worker.handle_exit
             worker.handle_exit = self._drain.begin  # The worker is about to install this.
 
     def _attach(self, worker: Any) -> None:
         drain, handle_exit, pid = self._drain, worker.handle_exit, os.getpid()
-        self._greeted = True
+        self._initialised = True
         check_graceful_timeout(drain, worker)
-        served_at_first_look: list[int] = []
+        served_at_first_check: list[int] = []
 
         def on_begin() -> None:
-            worker.max_requests = sys.maxsize  # The master would start no successor.
-            worker.max_keepalived = 0  # Marks responses even if other middleware is around this.
+            worker.max_requests = sys.maxsize  # A stopping master would not replace this worker.
+            worker.max_keepalived = 0  # Adds `Connection: close` even behind other middleware.
 
         def has_queue() -> bool:
-            # gunicorn resets the connections that wait to be accepted. They are taken in order,
-            # so after a whole backlog, none is left of those that came during the delay.
-            if not served_at_first_look:
-                served_at_first_look.append(worker.nr)
-            if worker.nr - served_at_first_look[0] > worker.cfg.backlog:
+            # A stopping gunicorn resets connections that wait to be accepted. It accepts in order,
+            # so after one backlog's worth, all that arrived during the delay have been served.
+            if not served_at_first_check:
+                served_at_first_check.append(worker.nr)
+            if worker.nr - served_at_first_check[0] > worker.cfg.backlog:
                 return False
             return any(_is_ready(listener, EVENT_READ) for listener in worker.sockets)
 
@@ -68,14 +68,14 @@ class WSGIDrainMiddleware:
             with contextlib.suppress(OSError):
                 os.write(worker.PIPE[1], b".")  # A sync worker sleeps until this pipe wakes it.
 
-        drain.on_begin, drain.would_lose, drain.stop_server = on_begin, has_queue, stop
+        drain.on_begin, drain.must_wait, drain.stop_server = on_begin, has_queue, stop
         atexit.register(lambda: drain.flush() if os.getpid() == pid else None)
         drain.start_warm_up()
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         drain = self._drain
-        if not self._greeted:
-            self._greeted = True
+        if not self._initialised:
+            self._initialised = True
             log.warning("The app was not loaded by gunicorn, so SIGTERM will not drain it")
             drain.start_warm_up()
         request = _Request(drain, environ["REQUEST_METHOD"], start_response)
@@ -107,13 +107,13 @@ class _Request:
     def start_response(
         self, status: str, headers: list[tuple[str, str]], exc_info: Any = None, /
     ) -> Callable[[bytes], object]:
-        named = {name.lower(): value for name, value in headers}
-        content_type = named.get("content-type", "")
-        self._is_stream = is_event_stream(self._method, content_type, "content-length" in named)
-        self._mark()
+        by_name = {name.lower(): value for name, value in headers}
+        content_type = by_name.get("content-type", "")
+        self._is_stream = is_event_stream(self._method, content_type, "content-length" in by_name)
+        self._close_if_draining()
         return self._start_response(status, headers, exc_info)
 
-    def _mark(self) -> None:
+    def _close_if_draining(self) -> None:
         response = self._response
         if self._drain.draining and not getattr(response, "headers_sent", True):
             response.force_close()
@@ -129,15 +129,15 @@ class _Request:
                     self._in_app = False
             if chunk is None or self._ending:
                 return
-            self._mark()
+            self._close_if_draining()
             yield chunk
 
     def as_file(self) -> Iterable[bytes]:
-        """The body itself, since a wrapped one would not go out by sendfile."""
-        file, self.body = self.body, ()  # Leaves no cycle.
+        """Return the body unwrapped, because gunicorn would not use sendfile for a wrapper."""
+        file, self.body = self.body, ()  # Avoids a reference cycle.
         try:
             vars(file)["close"] = self.close
-        except TypeError:  # It is not gunicorn's, so no drain will wait for it.
+        except TypeError:  # Not gunicorn's file wrapper, so no drain will wait for it.
             self._drain.running.discard(self)
         return file
 
@@ -162,14 +162,14 @@ class _Request:
         with self._lock:
             self._ending = True
             # The app may wait long for its next event, so the final chunk is sent from here.
-            # Not if that would block: a client that does not read must not hold the drain.
+            # Skip that if it would block: a client that does not read must not stall the drain.
             if self._can_end_from_outside() and _is_ready(self._response.sock, EVENT_WRITE):
                 with contextlib.suppress(OSError):
                     self._response.force_close()
                     self._response.close()
-                    # Or the client would send its reconnect to this thread, which reads no more.
+                    # Otherwise the client would reconnect on this socket, which nothing reads.
                     self._response.sock.shutdown(socket.SHUT_WR)
-                self._response.chunked = False  # Or gunicorn would send it again.
+                self._response.chunked = False  # Keeps gunicorn from sending a second final chunk.
                 self._drain.abandoned.add(self)
                 self._drain.running.discard(self)
 

@@ -1,4 +1,4 @@
-"""Reads users' manifests, and remembers where each value stood."""
+"""Reads users' manifests, and keeps the file and line of each value."""
 
 from lagproof.manifest.document import Document, FieldPath, ManifestError, parse_path
 from lagproof.manifest.files import read

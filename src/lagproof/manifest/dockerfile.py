@@ -23,24 +23,25 @@ class Instruction:
     keyword: str
     text: str
     line: int
-    heredocs: Mapping[str, tuple[str, int]]  # By name: the text, and the line of its start.
+    heredocs: Mapping[str, tuple[str, int]]  # By delimiter: the text and its first line number.
 
     @property
     def exec_form(self) -> list[str] | None:
-        """Anything but a JSON list of strings is shell form, single quotes included."""
-        return _strings(self.text)
+        """The arguments, or None for shell form: anything that is not a JSON list of strings."""
+        return _json_strings(self.text)
 
     def arguments(self, variables: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-        """Its flags and its words. A variable that is not known stays as it is written."""
+        """The instruction's flags and expanded words. An unknown variable is left as written."""
         flags, text = {}, self.text
         while flag := re.match(r"--([\w-]+)=?(\S*)\s*", text):
             flags[flag[1]], text = flag[2], text[flag.end() :]
-        return flags, [_expand(word, variables) for word in _strings(text) or _WORD.findall(text)]
+        words = _json_strings(text) or _WORD.findall(text)
+        return flags, [_expand(word, variables) for word in words]
 
 
 def instructions(text: str, file: str) -> Iterator[Instruction]:
     lines = re.split(r"\r\n|\r|\n", text)
-    continued = re.compile(re.escape(_escape(lines)) + r"[ \t]*$")
+    continued = re.compile(re.escape(_escape_character(lines)) + r"[ \t]*$")
     numbered = enumerate(lines, start=1)
     # Comments and empty lines are dropped even in the middle of an instruction.
     content = ((n, line) for n, line in numbered if line.strip() and line.lstrip()[0] != "#")
@@ -54,8 +55,8 @@ def instructions(text: str, file: str) -> Iterator[Instruction]:
             raise _not_an_instruction(keyword, f"{file}:{number}")
         heredocs = {}
         if keyword.upper() in ("RUN", "COPY", "ADD", "ONBUILD") and "<<" in rest:
-            for mark in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(rest))):
-                heredocs[mark[3]] = _heredoc(mark, numbered, f"{file}:{number}")
+            for start in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(rest))):
+                heredocs[start[3]] = _heredoc(start, numbered, f"{file}:{number}")
         yield Instruction(keyword.upper(), rest, number, heredocs)
 
 
@@ -64,12 +65,12 @@ def _not_an_instruction(word: str, where: str) -> ManifestError:
         return ManifestError(where, "this is an unrendered template.", "Render it first.")
     return ManifestError(
         where,
-        "this line starts with no Dockerfile instruction.",
-        "Give a Dockerfile. If the line continues the one before, end that with a backslash.",
+        "this line does not start with a Dockerfile instruction.",
+        "Give a Dockerfile. If the line continues the one before, end that line with a backslash.",
     )
 
 
-def _escape(lines: list[str]) -> str:
+def _escape_character(lines: list[str]) -> str:
     for line in lines:
         if not (directive := _DIRECTIVE.fullmatch(line)):
             break
@@ -78,11 +79,11 @@ def _escape(lines: list[str]) -> str:
     return "\\"
 
 
-def _heredoc(mark: re.Match[str], lines: Iterator[tuple[int, str]], where: str) -> tuple[str, int]:
+def _heredoc(start: re.Match[str], lines: Iterator[tuple[int, str]], where: str) -> tuple[str, int]:
     body: list[str] = []
     for number, line in lines:
-        line = line.lstrip("\t") if mark[1] else line
-        if line == mark[3]:
+        line = line.lstrip("\t") if start[1] else line
+        if line == start[3]:
             return "".join(body), number - len(body)
         body.append(line + "\n")
     raise ManifestError(
@@ -90,7 +91,7 @@ def _heredoc(mark: re.Match[str], lines: Iterator[tuple[int, str]], where: str) 
     )
 
 
-def _strings(text: str) -> list[str] | None:
+def _json_strings(text: str) -> list[str] | None:
     if not re.match(r'\[\s*["\]]', text):
         return None
     try:
@@ -109,7 +110,7 @@ def _expand(word: str, variables: Mapping[str, str]) -> str:
             return known or found[4]
         if found[3] == "+":
             return found[4] if known else ""
-        return found[0] if known is None else known[:4096]  # Values may double at each line.
+        return found[0] if known is None else known[:4096]  # Capped: each ENV could double it.
 
     def part(found: re.Match[str]) -> str:
         text = found[0]

@@ -23,7 +23,7 @@ def unrendered(where: str) -> ManifestError:
 
 @dataclass(frozen=True, slots=True)
 class Lines:
-    """Mirrors a value's shape."""
+    """The line number of a value, and those of its fields or items."""
 
     line: int
     children: Mapping[str | int, "Lines"]
@@ -47,7 +47,8 @@ class Document:
                 return None
         return value
 
-    # These refuse a value of another type, as the API server does. None is quoted in a message.
+    # These getters reject a value of the wrong type, as the API server does. Their errors never
+    # quote the value, which may be a Secret's.
 
     def block(self, *path: str | int) -> dict[str, Any]:
         return self._typed(path, dict, "a block of fields", "Check its indentation.") or {}
@@ -67,25 +68,25 @@ class Document:
         value = self.get(*path)
         if value is None:
             return default
-        self._refuse_template(path)
+        self._reject_template(path)
         if type(value) not in (int, float) or not 0 <= value < 2**63 or value % 1:
             remedy = "Write one such as 5, with no quotes or unit."
-            raise self.error(path, f"{_named(path)} must be a whole number, 0 or more.", remedy)
+            raise self.error(path, f"{_describe(path)} must be a whole number, 0 or more.", remedy)
         return int(value)
 
     def share(self, *path: str | int, of: int, default: int | str, round_up: bool) -> int:
-        """A number of pods, written as such or as a percentage of `of`."""
+        """A number of pods, written as an integer or as a percentage of `of`."""
         value = self.get(*path)
         value = default if value is None else value
         if not isinstance(value, str):
             return self.count(*path, default=value)
         if not re.fullmatch(r"[0-9]{1,9}%", value):
-            self._refuse_template(path)
+            self._reject_template(path)
             remedy = "Write one such as 1 or 25%, the number with no quotes."
-            raise self.error(path, f"{_named(path)} must be a number or a percentage.", remedy)
-        return (int(value[:-1]) * of + 99 * round_up) // 100
+            raise self.error(path, f"{_describe(path)} must be a number or a percentage.", remedy)
+        return (int(value[:-1]) * of + (99 if round_up else 0)) // 100
 
-    def _refuse_template(self, path: FieldPath) -> None:
+    def _reject_template(self, path: FieldPath) -> None:
         if re.search(r"\{\{|\$", str(self.get(*path))):
             raise unrendered(self.where(*path))
 
@@ -93,7 +94,7 @@ class Document:
         value = self.get(*path)
         if value is None or isinstance(value, wanted):
             return value
-        raise self.error(path, f"{_named(path)} must be {noun}.", remedy)
+        raise self.error(path, f"{_describe(path)} must be {noun}.", remedy)
 
     @property
     def kind(self) -> str:
@@ -123,11 +124,11 @@ class Document:
         return ManifestError(self.where(*path), problem, remedy)
 
 
-def _named(path: FieldPath) -> str:
+def _describe(path: FieldPath) -> str:
     return f"each item of `{path[-2]}`" if isinstance(path[-1], int) else f"`{path[-1]}`"
 
 
 def parse_path(text: str) -> FieldPath:
-    """`spec.containers[0].name`, as Kubernetes writes a field's path."""
+    """Split a Kubernetes field path, such as `spec.containers[0].name`, into its steps."""
     steps = re.findall(r"\[(\d+)\]|\[([^\]]*)\]|([^.\[\]]+)", text)
     return tuple(int(index) if index else key or name for index, key, name in steps)

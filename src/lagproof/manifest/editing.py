@@ -11,14 +11,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import yaml
 
 from lagproof.manifest.document import Document, FieldPath, Lines, ManifestError
-from lagproof.manifest.parsing import parse
+from lagproof.manifest.parsing import Loader, json_spans, parse
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -49,14 +49,14 @@ class Encoding(NamedTuple):
 
 
 def locate(text: str, document: Document) -> FieldPath:
-    """Where an object stands: the number of its YAML document, then its place in any list."""
+    """The path to an object: the index of its YAML document, then its position in any list."""
 
     def search(value: Any, lines: Lines, path: FieldPath) -> Iterator[FieldPath]:
         if isinstance(value, list):
             for index, item in enumerate(value):
                 yield from search(item, lines.children[index], (*path, index))
         elif isinstance(value, dict):
-            # An item of a typed list was given its kind.
+            # A subset is enough: `kind` is added to the items of a typed list when it is read.
             if lines == document.lines and value.items() <= document.data.items():
                 yield path
             elif "items" in value:
@@ -67,15 +67,15 @@ def locate(text: str, document: Document) -> FieldPath:
 
 
 def put(text: str, path: FieldPath, value: Any, *, replacing: str | None = None) -> str:
-    """`path` starts with a document's number. Blocks that are missing on the way are made.
+    """Return `text` with the value at `path` set, creating any missing parent blocks.
 
-    `replacing` is a field beside the target, which gives way to it.
+    `path` starts with the document's index. `replacing` names a sibling field to remove.
     """
     before = _values(text)
     after = copy.deepcopy(before)
-    holder = _assign(after, path, value)
+    parent = _assign(after, path, value)
     if replacing:
-        holder.pop(replacing, None)
+        parent.pop(replacing, None)
     wanted = _fingerprint(after)
     if wanted == _fingerprint(before):
         return text
@@ -90,7 +90,7 @@ def put(text: str, path: FieldPath, value: Any, *, replacing: str | None = None)
 
 
 def _assign(data: Any, path: FieldPath, value: Any) -> Any:
-    """Returns the block that holds the target."""
+    """Set the value at `path`, and return the block that holds it."""
     for step in path[:-1]:
         if isinstance(data, dict) and data.get(step) is None:
             data[step] = {}
@@ -104,16 +104,16 @@ def _values(text: str) -> list[Any]:
 
 
 def _fingerprint(values: list[Any]) -> str:
-    return json.dumps(values, sort_keys=True)  # To Python, 1 and true are equal.
+    return json.dumps(values, sort_keys=True)  # Compared as text, since 1 == True in Python.
 
 
 @dataclass(eq=False)
 class _Node:
-    """Unlike the composer's nodes, these keep an alias apart from what it stands for."""
+    """A YAML node with its position. Unlike PyYAML's nodes, an alias is not resolved."""
 
     event: Any
     start: int
-    end: int  # Of its last character: comments that follow a block are not part of it.
+    end: int  # Just past its last character, so excluding any comments that follow a block.
     children: list["_Node"] = field(default_factory=list)
 
     @property
@@ -150,24 +150,18 @@ class _Node:
 
 
 def _roots(text: str) -> Iterator[tuple[_Node, bool]]:
-    """Each document, and whether it is JSON. What YAML would refuse is blanked, in place."""
+    """Each document, and whether it is JSON. Text that YAML rejects is masked at equal length."""
     text = text.replace("\n\ufeff", "\n\n")
-    spans, end = [], 0
-    with suppress(ValueError):
-        while start := re.compile(r"\S").search(text, end):
-            _, end = json.JSONDecoder().raw_decode(text, start.start())
-            spans.append((start.start(), end))
-        for first, last in spans:
-            value = re.sub(r"(?<=\\u)[dD]", "0", text[first:last])
-            yield next(_trees(value, first)), True
-        return
-    yield from ((root, False) for root in _trees(text, 0))
+    if not (spans := json_spans(text)):
+        yield from ((root, False) for root in _trees(text, 0))
+    for start, end in spans:
+        yield next(_trees(re.sub(r"(?<=\\u)[dD]", "0", text[start:end]), start)), True
 
 
 def _trees(text: str, offset: int) -> Iterator[_Node]:
     stack: list[_Node] = []
     event: Any
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, Loader):
         start, end = event.start_mark.index + offset, event.end_mark.index + offset
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append(_Node(event, start, end))
@@ -202,80 +196,82 @@ class _Editor:
         self._step = self._indent_step()
 
     def attempts(self, replacing: str | None) -> Iterator[list[_Splice]]:
-        """Ways to make the edit, the neatest first."""
+        """Yield candidate edits, each a list of splices, with the neatest first."""
         node, old, new = self._root, self._before, self._after
         shared: dict[str | None, Any] = {}
-        holder, key, ways = node, self._path[0], None
+        parent, key, edits = node, self._path[0], None
         for depth, step in enumerate(self._path, 1):
             shared[node.anchor] = old
-            gone = replacing if depth == len(self._path) else None
-            if node.alias and isinstance(new, dict) and not gone and old is not None:
+            replaced = replacing if depth == len(self._path) else None
+            if node.alias and isinstance(new, dict) and not replaced and old is not None:
                 merged = f"{{<<: *{node.alias}, {self._pair(step, new[step])}}}"
-                ways = [_Splice(node.start, node.end, merged)]
+                edits = [_Splice(node.start, node.end, merged)]
             elif node.alias or node.is_scalar:
                 break
-            elif gone in node.members and step not in node.members:
-                shared |= _anchors(node.members[gone], old[gone])
-                ways = [self._replace_pair(node, gone, step, new[step])]
+            elif replaced in node.members and step not in node.members:
+                shared |= _anchors(node.members[replaced], old[replaced])
+                edits = [self._replace_pair(node, replaced, step, new[step])]
             elif step not in node.members:
-                ways = [*self._insert(node, step, new[step])]
-            if ways:
+                edits = [*self._insert(node, step, new[step])]
+            if edits:
                 break
-            holder, key, node, old, new = node, step, node.members[step], old[step], new[step]
-        if not ways:
+            parent, key, node, old, new = node, step, node.members[step], old[step], new[step]
+        if not edits:
             shared |= _anchors(node, old)
-            ways = [*self._replace(holder, key, old, new)]
-        for way in ways:
-            # Whatever shared the edited block through an alias keeps the old values.
+            edits = [*self._replace(parent, key, old, new)]
+        for edit in edits:
+            # Aliases of the edited block are written out, so that they keep the old values.
             kept = [
                 _Splice(each.start, each.end, self._flow(shared[each.alias]))
                 for each in self._root.descendants()
-                if each.alias and each.alias in shared and not way.start <= each.start < way.end
+                if each.alias and each.alias in shared and not edit.start <= each.start < edit.end
             ]
-            yield [way, *kept]
+            yield [edit, *kept]
 
-    def _replace(self, holder: _Node, key: str | int, old: Any, new: Any) -> Iterator[_Splice]:
-        node = holder.members[key]
+    def _replace(self, parent: _Node, key: str | int, old: Any, new: Any) -> Iterator[_Splice]:
+        node = parent.members[key]
         raw = self._text[node.start : node.end]
         if not raw:
             yield _Splice(node.start, node.end, f" {self._flow(new)}")
         elif node.is_scalar:
-            # The anchor stays. So does a tag, unless the type changes.
+            # Keep the anchor, and also the tag unless the value's type changes.
             kept = _PROPERTIES if type(old) is type(new) else _ANCHOR
             start = node.end - len(kept.sub("", raw))
             raw = self._text[start : node.end]
             if isinstance(old, str) and isinstance(new, str):
-                yield from (_Splice(start, node.end, each) for each in _reworded(raw, old, new))
+                yield from (_Splice(start, node.end, s) for s in _edit_in_place(raw, old, new))
                 if node.event.style == "'":
                     yield _Splice(start, node.end, "'" + new.replace("'", "''") + "'")
                 elif node.event.style == '"':
                     yield _Splice(start, node.end, _quoted(new))
-            if not isinstance(new, dict) or holder.event.flow_style:
-                yield _Splice(start, self._tight(node), self._flow(new))
-        if holder.is_mapping:
-            yield self._replace_pair(holder, key, key, new)
-        yield _Splice(node.start, self._tight(node), self._flow(new))
+            if not isinstance(new, dict) or parent.event.flow_style:
+                yield _Splice(start, self._end_of(node), self._flow(new))
+        if parent.is_mapping:
+            yield self._replace_pair(parent, key, key, new)
+        yield _Splice(node.start, self._end_of(node), self._flow(new))
 
-    def _replace_pair(self, holder: _Node, old: str | int, key: str | int, value: Any) -> _Splice:
-        start, was = holder.keys[old].start, holder.members[old]
-        if not (holder.event.flow_style or getattr(was.event, "flow_style", False)):
-            return _Splice(start, self._tight(was), self._block(key, value, self._indent(start)))
-        spread = "\n" in self._text[start : was.end]
-        written = self._spread(key, value, start) if spread else self._pair(key, value)
-        return _Splice(start, was.end, written)
+    def _replace_pair(self, parent: _Node, old: str | int, key: str | int, value: Any) -> _Splice:
+        start, current = parent.keys[old].start, parent.members[old]
+        if not (parent.event.flow_style or getattr(current.event, "flow_style", False)):
+            return _Splice(
+                start, self._end_of(current), self._block(key, value, self._indent(start))
+            )
+        if "\n" in self._text[start : current.end]:
+            return _Splice(start, current.end, self._multiline_pair(key, value, start))
+        return _Splice(start, current.end, self._pair(key, value))
 
-    def _insert(self, holder: _Node, key: str | int, value: Any) -> Iterator[_Splice]:
+    def _insert(self, parent: _Node, key: str | int, value: Any) -> Iterator[_Splice]:
         text, newline = self._text, self._newline
-        if not holder.children:
-            yield _Splice(holder.end - 1, holder.end - 1, self._pair(key, value))
+        if not parent.children:
+            yield _Splice(parent.end - 1, parent.end - 1, self._pair(key, value))
             return
-        first, last, end = holder.children[0].start, holder.children[-2].start, holder.end
-        if holder.event.flow_style:
+        first, last, end = parent.children[0].start, parent.children[-2].start, parent.end
+        if parent.event.flow_style:
             if not text[self._line_start(last) : last].strip():
-                # Ahead of the last field, where no line needs a new comma.
-                line = f"{self._spread(key, value, last)},{newline}{self._indent(last)}"
+                # Insert before the last field, so that no existing line needs a new comma.
+                line = f"{self._multiline_pair(key, value, last)},{newline}{self._indent(last)}"
                 yield _Splice(last, last, line)
-            end = holder.children[-1].end
+            end = parent.children[-1].end
             yield _Splice(end, end, f", {self._pair(key, value)}")
             yield _Splice(first, first, f"{self._pair(key, value)}, ")
             return
@@ -289,7 +285,7 @@ class _Editor:
         yield _Splice(end, end, f"{newline}{indent}{block}")
         yield _Splice(first, first, f"{block}{newline}{indent}")
 
-    def _tight(self, node: _Node) -> int:
+    def _end_of(self, node: _Node) -> int:
         return node.start + len(self._text[node.start : node.end].rstrip())
 
     def _line_start(self, at: int) -> int:
@@ -299,7 +295,7 @@ class _Editor:
         return re.sub(r"[^\t]", " ", self._text[self._line_start(at) : at])
 
     def _indent_step(self) -> str:
-        """As far as the document's own first nested block is indented."""
+        """One level of indentation, taken from the document's first nested block."""
         if self._json and self._root.children:
             return self._indent(self._root.children[0].start)
         for key, value in zip(self._root.children[::2], self._root.children[1::2], strict=False):
@@ -315,8 +311,8 @@ class _Editor:
         lines = (f"{indent}{self._block(*item, indent)}" for item in value.items())
         return self._newline.join((f"{self._flow(key)}:", *lines))
 
-    def _spread(self, key: str | int, value: Any, at: int) -> str:
-        """A field of a flow mapping that has a line for each."""
+    def _multiline_pair(self, key: str | int, value: Any, at: int) -> str:
+        """Format a field for a flow mapping that is written with one field per line."""
         if not self._json:
             return self._pair(key, value)
         lines = json.dumps(value, indent=self._step).replace("\n", self._newline + self._indent(at))
@@ -342,15 +338,10 @@ def _quoted(text: str) -> str:
     )
 
 
-def _common_start(one: str, other: str) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
-
-
-def _reworded(raw: str, old: str, new: str) -> Iterator[str]:
-    """The scalar as it was written, with just the words that differ changed."""
-    same = _common_start(old, new)
-    tail = _common_start(old[same:][::-1], new[same:][::-1])
+def _edit_in_place(raw: str, old: str, new: str) -> Iterator[str]:
+    """Yield versions of the scalar's source text in which only the differing words change."""
+    same = len(commonprefix([old, new]))  # noqa: RUF071 (not paths)
+    tail = len(commonprefix([old[same:][::-1], new[same:][::-1]]))  # noqa: RUF071
     rest_of_word = re.split(r"\s", old[len(old) - tail :], maxsplit=1)[0]
     removed, added = (each[same : len(each) - tail] + rest_of_word for each in (old, new))
     if removed and not re.search(r"[\"'\\\n]", added[: len(added) - len(rest_of_word)]):
@@ -359,7 +350,7 @@ def _reworded(raw: str, old: str, new: str) -> Iterator[str]:
 
 
 def _anchors(node: _Node, value: Any) -> dict[str | None, Any]:
-    """The value of each anchor in this part."""
+    """The value of each anchor in or below `node`."""
     found = {node.anchor: value}
     for key, member in node.members.items():
         if key != "<<":

@@ -1,4 +1,4 @@
-"""Finds the files behind the paths that a user gives, and the objects in them."""
+"""Reads the files and folders that a user gives, and finds the Kubernetes objects in them."""
 
 import codecs
 import errno
@@ -44,12 +44,12 @@ def read_text(name: str, *, errors: str = "strict") -> str:
 
 
 def shown(name: str) -> str:
-    """A name that is not UTF-8 could not go into JSON."""
+    """A file name for reports. Bytes that are not UTF-8 are replaced, since JSON needs text."""
     return os.fsencode(name).decode(errors="replace")
 
 
 def _files(path: Path) -> list[Path]:
-    """Like kubectl, it does not descend: subfolders tend to hold other variants of the objects."""
+    """List a folder's manifests. Like kubectl, skip subfolders, which often hold overlays."""
     try:
         if not path.is_dir():
             return [path]
@@ -95,16 +95,16 @@ def _content(name: str | None) -> bytes:
 
 
 def _decode(data: bytes, name: str, errors: str = "strict") -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig", errors)
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ManifestError(f"{name}:{line}", "not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def _objects(file: str, value: Any, lines: Lines) -> Iterator[Document]:
-    """Skips what has no `kind`: a folder may hold values files and the like too."""
+    """Unwrap lists, and skip documents with no `kind`, such as Helm values files."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _objects(file, item, lines.children[index])

@@ -1,4 +1,4 @@
-"""What a Dockerfile tells of the image that it builds. Nothing is built or pulled."""
+"""Works out an image's configuration from its Dockerfile. Nothing is built or pulled."""
 
 import fnmatch
 import os
@@ -16,7 +16,7 @@ MAX_SCRIPT_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Setting:
+class ImageSetting:
     words: tuple[str, ...] = field(repr=False)
     line: int
     shell_form: bool = False
@@ -24,7 +24,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Source:
-    """A text file of the image, and where the user keeps it."""
+    """The text of a file in the image, and the local file and line that it comes from."""
 
     text: str = field(repr=False)
     file: str
@@ -39,7 +39,7 @@ class Copy:
     origin: "Image | Source | str | None"  # A stage, a here-document, an image, or the context.
 
     def sources_of(self, path: str) -> list[str]:
-        """What may become `path`: the source itself, or a file in it if that is a folder."""
+        """The source paths that this COPY could put at `path`: its source, or a file inside it."""
         if path == self.target:
             return [] if self.into else [self.source]
         if not path.startswith(self.target.rstrip("/") + "/"):
@@ -54,11 +54,11 @@ class Copy:
 @dataclass(frozen=True)
 class Image:
     dockerfile: str
-    base: str  # The outside image that its stages start from.
+    base: str  # The external image that the final stage is ultimately built on.
     base_line: int
-    entrypoint: Setting | None = None
-    command: Setting | None = None
-    stop_signal: Setting | None = None
+    entrypoint: ImageSetting | None = None
+    command: ImageSetting | None = None
+    stop_signal: ImageSetting | None = None
     shell: tuple[str, ...] = ("/bin/sh", "-c")
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     workdir: str = "/"
@@ -83,34 +83,34 @@ class Image:
         return None
 
     def in_context(self, name: str) -> str | None:
-        """The build context is taken to be the Dockerfile's folder, or else the current one."""
+        """Find a file in the build context: the Dockerfile's folder, or else the current one."""
         inside = _absolute("/", name).lstrip("/")  # As in a build, `..` cannot leave it.
         paths = (os.path.join(folder, inside) for folder in (os.path.dirname(self.dockerfile), ""))
         return next(filter(os.path.isfile, paths), None)
 
 
 def read_image(dockerfile: str) -> Image:
-    """That of the last stage, with each ARG at its default."""
+    """Read the image that the last stage builds, with each ARG at its default."""
     if not os.path.exists(dockerfile) or os.path.isdir(dockerfile):
         raise ManifestError(dockerfile, "there is no such file.", "Give the Dockerfile's path.")
     stages: dict[str, Image] = {}
-    shared: dict[str, str] = {}  # The ARGs above the first FROM.
-    arguments = shared
+    global_args: dict[str, str] = {}  # The ARGs above the first FROM.
+    stage_args = global_args
     image, names, count, has_command = None, list[str](), 0, False
     for step in instructions(read_text(dockerfile, errors="replace"), dockerfile):
-        variables = {**arguments, **(image.env if image else {})}
-        flags, words = step.arguments(shared if step.keyword == "FROM" else variables)
+        variables = {**stage_args, **(image.env if image else {})}
+        flags, words = step.arguments(global_args if step.keyword == "FROM" else variables)
         if step.keyword == "ARG":
             for name, given, value in (word.partition("=") for word in words):
-                if given or name in shared:
-                    arguments[name] = value if given else shared[name]
+                if given or name in global_args:
+                    stage_args[name] = value if given else global_args[name]
         elif step.keyword == "FROM" and words:
             image = stages.get(words[0].lower()) or Image(dockerfile, words[0], step.line)
             names = [str(count), *(name.lower() for name in words[2:3])]
-            arguments, count, has_command = {}, count + 1, False
+            stage_args, count, has_command = {}, count + 1, False
         elif image is None:
             break
-        elif step.keyword in ("COPY", "ADD") and words[1:]:
+        elif step.keyword in ("COPY", "ADD") and len(words) > 1:
             origin = stages.get(flags.get("from", "").lower(), flags.get("from"))
             image = replace(image, copies=image.copies + _copies(image, step, words, origin))
         else:
@@ -132,7 +132,7 @@ def _apply(image: Image, step: Instruction, words: list[str]) -> Image:
         case "ENTRYPOINT":
             return replace(image, entrypoint=_command(image, step))
         case "STOPSIGNAL" if words:
-            return replace(image, stop_signal=Setting((words[0],), step.line))
+            return replace(image, stop_signal=ImageSetting((words[0],), step.line))
         case "SHELL" if step.exec_form:
             return replace(image, shell=tuple(step.exec_form))
         case "WORKDIR" if words:
@@ -147,18 +147,18 @@ def _apply(image: Image, step: Instruction, words: list[str]) -> Image:
     return image
 
 
-def _command(image: Image, step: Instruction) -> Setting:
+def _command(image: Image, step: Instruction) -> ImageSetting:
     if (words := step.exec_form) is not None:
-        return Setting(tuple(words), step.line)
-    return Setting((*image.shell, step.text), step.line, shell_form=True)
+        return ImageSetting(tuple(words), step.line)
+    return ImageSetting((*image.shell, step.text), step.line, shell_form=True)
 
 
 def _copies(
     image: Image, step: Instruction, words: list[str], origin: Image | str | None
 ) -> tuple[Copy, ...]:
-    *sources, written = words
-    target = _absolute(image.workdir, written)
-    into = written.endswith("/") or target in (image.workdir, "/")
+    *sources, destination = words
+    target = _absolute(image.workdir, destination)
+    into = destination.endswith("/") or target in (image.workdir, "/")
     copies = []
     for source in sources:
         if source.startswith("<<") and (name := source.lstrip("<-")) in step.heredocs:
@@ -166,8 +166,8 @@ def _copies(
             copies.append(Copy(name, target, into, Source(text, image.file, line)))
         else:
             # ADD unpacks archives, so what it brings is not among the context's files.
-            packed = step.keyword == "ADD" and (".tar" in source or source.endswith(".tgz"))
-            copies.append(Copy(source, target, into, source if packed else origin))
+            is_archive = step.keyword == "ADD" and (".tar" in source or source.endswith(".tgz"))
+            copies.append(Copy(source, target, into, source if is_archive else origin))
     return tuple(copies)
 
 
@@ -176,7 +176,7 @@ def _absolute(folder: str, path: str) -> str:
 
 
 def _script(name: str) -> Source:
-    """A file too large for a script counts as a program: it has no text."""
+    """Read a copied file. One that is too large for a script counts as a binary, with no text."""
     if os.path.getsize(name) > MAX_SCRIPT_BYTES:
         return Source("", shown(name))
     return Source(re.sub(r"\r\n?", "\n", read_text(name, errors="replace")), shown(name))

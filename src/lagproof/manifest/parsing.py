@@ -1,4 +1,4 @@
-"""YAML text to JSON values with their lines, read as kubectl reads it.
+"""Parses YAML into JSON values and their line numbers, as kubectl would read it.
 
 No message quotes a value from the file, since it may be a Secret's.
 """
@@ -17,9 +17,9 @@ MAX_DEPTH = 100
 MAX_SEPARATORS = 4_000_000  # Lines, commas and brackets: a count of values that needs no parsing.
 MAX_ALIASED_VALUES = 200_000
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_VALUE = re.compile(r"\S")
-_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)")
+Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NON_SPACE = re.compile(r"\S")
+_SURROGATE_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)")
 _TAG = "tag:yaml.org,2002:"
 _TEMPLATE = re.compile(r"^\s*(- |[\w./-]+:\s+)?[\w./-]*\{\{")
 
@@ -30,37 +30,41 @@ def parse(text: str, file: str) -> Iterator[tuple[Any, Lines]]:
         raise ManifestError(
             file, f"more than {MAX_SEPARATORS:,} lines, commas and brackets.", "Split the file."
         )
-    # Files that were joined keep their BOMs.
+    # Concatenated files may each start with a BOM.
     text = _json_as_yaml(text) or text.replace("\n\ufeff", "\n")
     try:
         _check_depth(text, file)
         converter = _Converter(file)
-        for node in yaml.compose_all(text, _Loader):
+        for node in yaml.compose_all(text, Loader):
             yield converter.convert(node, node.start_mark.line + 1, depth=0)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
-        raise ManifestError(
-            f"{file}:{line}", "broken YAML: a control character.", "Remove it."
-        ) from None
+        raise _broken(f"{file}:{line}", "a control character", "Remove it.") from None
 
 
-def _json_as_yaml(text: str) -> str | None:
-    """YAML lacks two things that JSON tools write: values in a row, and escaped surrogate pairs."""
-    if not re.match(r"\s*[\[{]", text):
-        return None
-    parts, end = list[str](), 0
-    while start := _VALUE.search(text, end):
-        gap = text[end : start.start()]
+def json_spans(text: str) -> list[tuple[int, int]]:
+    """The start and end of each JSON value in the text. Empty unless the whole text is JSON."""
+    spans, end = [], 0
+    while start := _NON_SPACE.search(text, end):
         try:
             _, end = json.JSONDecoder().raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            return None
-        # The marker goes where it moves no value to another line.
-        marker = "\n" * (max(gap.count("\n"), bool(parts))) + "--- "
-        parts += [marker, text[start.start() : end]]
-    return _PAIR.sub(lambda m: json.loads(f'"{m[1]}"') if m[1] else m[0], "".join(parts))
+            return []
+        spans.append((start.start(), end))
+    return spans if re.match(r"\s*[\[{]", text) else []
+
+
+def _json_as_yaml(text: str) -> str:
+    """Rewrite the JSON that YAML rejects: concatenated values, and escaped surrogate pairs."""
+    parts, previous_end = list[str](), 0
+    for start, end in json_spans(text):
+        # Put `---` on the value's own line, so that line numbers do not change.
+        newlines = max(text.count("\n", previous_end, start), 1 if parts else 0)
+        parts.append("\n" * newlines + f"--- {text[start:end]}")
+        previous_end = end
+    return _SURROGATE_PAIR.sub(lambda m: json.loads(f'"{m[1]}"') if m[1] else m[0], "".join(parts))
 
 
 def _too_deep(where: str) -> ManifestError:
@@ -72,7 +76,7 @@ def _too_deep(where: str) -> ManifestError:
 def _check_depth(text: str, file: str) -> None:
     # The composer recurses in C, where too deep a file would crash the process.
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, Loader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH and event.start_mark:
@@ -83,31 +87,27 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Manifest
     lines = text.splitlines() or [""]
     mark = error.problem_mark or error.context_mark
     number = min(mark.line + 1 if mark else 1, len(lines))
-    began = error.context_mark.line + 1 if error.context_mark else number
-    for near in (number, min(began, number), max(number - 1, 1)):
+    first_line = error.context_mark.line + 1 if error.context_mark else number
+    for near in (number, min(first_line, number), max(number - 1, 1)):
         if _TEMPLATE.match(lines[near - 1]):
             return unrendered(f"{file}:{near}")
     if re.match(r" *\t", lines[number - 1]):
-        return ManifestError(
-            f"{file}:{number}", "broken YAML: a tab in the indentation.", "Indent with spaces."
-        )
+        return _broken(f"{file}:{number}", "a tab in the indentation", "Indent with spaces.")
     for near in (number, max(number - 1, 1)):
         if found := re.match(r"\s*(```|//)", lines[near - 1]):
             stray = "a Markdown fence" if found[1] == "```" else "a `//` comment"
-            return ManifestError(f"{file}:{near}", f"broken YAML: {stray}.", "Remove the line.")
+            return _broken(f"{file}:{near}", stray, "Remove the line.")
     if "\N{NO-BREAK SPACE}" in "".join(lines[max(number - 2, 0) : number]):
-        return ManifestError(
-            f"{file}:{number}",
-            "broken YAML: a no-break space on this line or the one before.",
-            "Type a plain space in its place.",
-        )
+        problem = "a no-break space on this line or the one before"
+        return _broken(f"{file}:{number}", problem, "Type a plain space in its place.")
     problem = re.sub(r"(alias|anchor|handle) '.*'", r"\1", error.problem or "bad syntax")
-    span = f"line {number}" if began >= number else f"lines {began} to {number}"
-    return ManifestError(
-        f"{file}:{number}",
-        f"broken YAML: {problem}.",
-        f"Check the indentation, quotes and brackets of {span}.",
-    )
+    span = f"line {number}" if first_line >= number else f"lines {first_line} to {number}"
+    remedy = f"Check the indentation, quotes and brackets of {span}."
+    return _broken(f"{file}:{number}", problem, remedy)
+
+
+def _broken(where: str, problem: str, remedy: str) -> ManifestError:
+    return ManifestError(where, f"broken YAML: {problem}.", remedy)
 
 
 class _Converter:

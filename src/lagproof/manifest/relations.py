@@ -1,7 +1,7 @@
-"""Which objects belong together: a workload's Services, budgets and autoscaler."""
+"""Finds each workload's Services, PodDisruptionBudgets and autoscaler."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lagproof.manifest.document import Document, FieldPath
@@ -9,7 +9,7 @@ from lagproof.manifest.document import Document, FieldPath
 POD: FieldPath = ("spec", "template", "spec")
 LABELS: FieldPath = ("spec", "template", "metadata", "labels")
 
-# Other API groups reuse these names: a Knative Service is no Service.
+# The API groups of each kind. Other groups reuse these names, as Knative does with Service.
 _GROUPS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet"), ("apps", "extensions")),
     "Service": (),
@@ -17,28 +17,34 @@ _GROUPS = {
     "HorizontalPodAutoscaler": ("autoscaling",),
     "ScaledObject": ("keda.sh",),
 }
-_LIMITS = {  # Each field with its default.
+_REPLICA_FIELDS = {  # The minimum and maximum fields, each with its default.
     "HorizontalPodAutoscaler": (("minReplicas", 1), ("maxReplicas", 1)),
     "ScaledObject": (("minReplicaCount", 0), ("maxReplicaCount", 100)),
+}
+_OPERATORS: dict[str, Callable[[str | None, list[str]], bool]] = {
+    "In": lambda label, values: label in values,
+    "NotIn": lambda label, values: label not in values,
+    "Exists": lambda label, _: label is not None,
+    "DoesNotExist": lambda label, _: label is None,
 }
 _Requirement = tuple[str, str, list[str]]  # A label, an operator and its values.
 
 
 def of_kind(documents: Sequence[Document], *kinds: str) -> list[Document]:
-    def is_meant(document: Document) -> bool:
+    def is_in_expected_group(document: Document) -> bool:
         group = str(document.get("apiVersion")).rpartition("/")[0]
         return not group or group in _GROUPS.get(document.kind, ())
 
-    return [each for each in documents if each.kind in kinds and is_meant(each)]
+    return [each for each in documents if each.kind in kinds and is_in_expected_group(each)]
 
 
 def together(one: Document, other: Document) -> bool:
-    """An object that names no namespace goes wherever the others are applied."""
+    """Whether two objects share a namespace. One with no namespace matches any."""
     return one.namespace == other.namespace or not (one.namespace and other.namespace)
 
 
 def refuse_twins(documents: Sequence[Document]) -> list[Document]:
-    """Drops exact copies. Of two that differ, there is no telling which is applied."""
+    """Drop exact copies, and reject different objects of the same name: either might win."""
     seen: dict[tuple[str, str, str], Document] = {}
     for each in documents:
         first = seen.setdefault((each.namespace, each.kind, each.name or each.where()), each)
@@ -52,11 +58,12 @@ def refuse_twins(documents: Sequence[Document]) -> list[Document]:
 
 
 class Relations:
-    """Built in time proportional to the input, which may be a whole cluster's dump."""
+    """An index of selectors. It is built in linear time, since the input may be a cluster dump."""
 
     def __init__(self, documents: Sequence[Document]) -> None:
         self.workloads = of_kind(documents, "Deployment", "StatefulSet", "DaemonSet")
-        # By namespace (None for all), then by label, by kind and name, or () for all.
+        # Workloads by (namespace, key). The namespace None means any. A key is a label pair,
+        # ("is", kind, name), or () for every workload.
         self._index: defaultdict[tuple[object, ...], list[Document]] = defaultdict(list)
         for workload in self.workloads:
             keys = [(), ("is", workload.kind, workload.name), *_labels(workload).items()]
@@ -70,9 +77,9 @@ class Relations:
             for workload in self._selected[each]:
                 self._selecting[workload, each.kind].append(each)
         self._autoscalers: dict[Document, Document] = {}
-        for each in of_kind(documents, *_LIMITS):
+        for each in of_kind(documents, *_REPLICA_FIELDS):
             kind, name = (each.get("spec", "scaleTargetRef", key) for key in ("kind", "name"))
-            for found in self._near(each, ("is", str(kind or "Deployment"), str(name))):
+            for found in self._lookup(each, ("is", str(kind or "Deployment"), str(name))):
                 for workload in found:
                     self._autoscalers.setdefault(workload, each)
 
@@ -82,22 +89,23 @@ class Relations:
     def budgets(self, workload: Document) -> list[Document]:
         return self._selecting.get((workload, "PodDisruptionBudget"), [])
 
-    def selected_by(self, service_or_budget: Document) -> list[Document]:
-        return self._selected[service_or_budget]
+    def selected_by(self, service_or_pdb: Document) -> list[Document]:
+        return self._selected[service_or_pdb]
 
     def autoscaler(self, workload: Document) -> Document | None:
         return self._autoscalers.get(workload)
 
     def replicas(self, workload: Document) -> tuple[int, int]:
-        """The fewest and the most that it runs, other than an autoscaler's idle none."""
+        """The workload's minimum and maximum replicas, ignoring an autoscaler's scale to zero."""
         written = workload.count("spec", "replicas", default=1)
         scaler = self.autoscaler(workload)
         if scaler is None:
             return written, written
-        least, most = (scaler.count("spec", key, default=n) for key, n in _LIMITS[scaler.kind])
+        fields = _REPLICA_FIELDS[scaler.kind]
+        least, most = (scaler.count("spec", key, default=n) for key, n in fields)
         return max(least, 1), max(least, most, 1)
 
-    def _near(self, document: Document, key: tuple[str, ...]) -> list[list[Document]]:
+    def _lookup(self, document: Document, key: tuple[str, ...]) -> list[list[Document]]:
         namespaces = (document.namespace, "") if document.namespace else (None,)
         return [self._index.get((namespace, key), []) for namespace in namespaces]
 
@@ -105,19 +113,17 @@ class Relations:
         requirements = _requirements(document)
         if requirements is None:
             return []
-        choices = [self._near(document, ())]
+        candidates = [self._lookup(document, ())]
         for key, operator, values in requirements:
             if operator == "In":
-                choices.append(
-                    [ws for value in values for ws in self._near(document, (key, value))]
-                )
-        narrowest = min(choices, key=lambda lists: sum(map(len, lists)))
+                by_value = (self._lookup(document, (key, value)) for value in values)
+                candidates.append([workloads for lists in by_value for workloads in lists])
+        narrowest = min(candidates, key=lambda lists: sum(map(len, lists)))
         return [w for found in narrowest for w in found if _matches(requirements, _labels(w))]
 
 
-def _pairs(value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        yield from ((key, str(each)) for key, each in value.items())
+def _pairs(value: Any) -> list[tuple[str, str]]:
+    return [(key, str(each)) for key, each in value.items()] if isinstance(value, dict) else []
 
 
 def _labels(workload: Document) -> dict[str, str]:
@@ -125,7 +131,10 @@ def _labels(workload: Document) -> dict[str, str]:
 
 
 def _requirements(document: Document) -> list[_Requirement] | None:
-    """None selects nothing. An empty selector is that for a Service, and all for a budget."""
+    """The selector's requirements, or None if it selects nothing.
+
+    An empty selector selects no pods for a Service, but all pods for a PodDisruptionBudget.
+    """
     selector = document.get("spec", "selector")
     if document.kind == "Service":
         if isinstance(document.get("spec", "selector", "matchLabels"), dict):
@@ -143,7 +152,6 @@ def _requirements(document: Document) -> list[_Requirement] | None:
 
 def _matches(requirements: list[_Requirement], labels: dict[str, str]) -> bool:
     return all(
-        (labels.get(key) in values if operator in ("In", "NotIn") else key in labels)
-        == (operator in ("In", "Exists"))
+        _OPERATORS.get(operator, _OPERATORS["DoesNotExist"])(labels.get(key), values)
         for key, operator, values in requirements
     )

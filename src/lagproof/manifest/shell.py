@@ -1,4 +1,4 @@
-"""The commands of a shell script, in order. Nothing is run."""
+"""Lists the commands of a shell script in order, without running it."""
 
 import re
 import warnings
@@ -10,12 +10,12 @@ import tree_sitter
 import tree_sitter_bash
 from tree_sitter import Node
 
-UNKNOWN = "\0"  # Stands in a word for what only a run would tell.
+UNKNOWN = "\0"  # Placeholder for a part of a word that is known only when the script runs.
 
 _MAX_DEPTH = 100
 _MAX_NODES = 100_000
 _MAX_WORD = 4096
-_MARKS = {
+_CONTEXT_BY_NODE = {
     "pipeline": "piped",
     "subshell": "subshell",
     "compound_statement": "group",
@@ -27,15 +27,17 @@ _MARKS = {
     "for_statement": "loop",
     "c_style_for_statement": "loop",
 }
-_TESTS = ("test", "grep", "pgrep", "pidof")
-_NO_COMMANDS = ("comment", "test_command", "file_redirect", "string", "command_substitution")
+_CONDITIONAL = frozenset({"branch", "loop", "or"})
+_TEST_COMMANDS = ("test", "grep", "pgrep", "pidof")
+_SKIPPED_NODES = ("comment", "test_command", "file_redirect", "string", "command_substitution")
 
 
 @dataclass(frozen=True)
 class Command:
     words: tuple[str, ...] = field(repr=False)
     line: int  # From 0.
-    # Of `_MARKS`, and "background", "or" (after `||` or a test) and "function".
+    # What encloses the command: values of `_CONTEXT_BY_NODE`, "background", "function", and "or"
+    # (it follows `||` or a test, so it may not run).
     marks: frozenset[str]
 
     @property
@@ -46,22 +48,22 @@ class Command:
 @dataclass(frozen=True)
 class Script:
     commands: list[Command]
-    variables: Mapping[str, str] = field(repr=False)  # As they are at its end.
+    variables: Mapping[str, str] = field(repr=False)  # Their values at the end of the script.
 
 
-class _TooLarge(Exception):
-    pass
+class _TooLargeError(Exception):
+    """The script has too many nodes, or nests too deeply."""
 
 
 def parse(text: str, arguments: Sequence[str], variables: Mapping[str, str]) -> Script | None:
-    """`arguments` are $1 and on. None if the script is beyond this reader."""
+    """`arguments` are $1, $2 and so on. Return None if the script is invalid or too complex."""
     root = _parser().parse(text.encode(errors="replace")).root_node
     if root.has_error:
         return None
     reader = _Reader(arguments, variables)
     try:
         return Script(list(reader.walk(root, frozenset(), 0)), reader.variables)
-    except (_TooLarge, RecursionError):
+    except (_TooLargeError, RecursionError):
         return None
 
 
@@ -76,7 +78,7 @@ def _text(node: Node | None) -> str:
 
 
 def _is_test(node: Node) -> bool:
-    return node.type == "test_command" or _text(node.child_by_field_name("name")) in _TESTS
+    return node.type == "test_command" or _text(node.child_by_field_name("name")) in _TEST_COMMANDS
 
 
 class _Reader:
@@ -89,24 +91,24 @@ class _Reader:
     def walk(self, node: Node, marks: frozenset[str], depth: int) -> Iterator[Command]:
         self._nodes += 1
         if depth > _MAX_DEPTH or self._nodes > _MAX_NODES:
-            raise _TooLarge
+            raise _TooLargeError
         name = _text(node.child_by_field_name("name"))
         if node.type == "function_definition" and (body := node.child_by_field_name("body")):
             self._functions[name] = body
         elif node.type == "variable_assignment":
             value = node.child_by_field_name("value")
-            sure = not marks & {"branch", "loop", "or"}
-            self.variables[name] = UNKNOWN if not sure else self._word(value) if value else ""
+            word = self._word(value) if value else ""
+            self.variables[name] = UNKNOWN if marks & _CONDITIONAL else word
         elif node.type == "command":
             yield from self._command(node, marks, depth)
-        elif node.type not in _NO_COMMANDS:
+        elif node.type not in _SKIPPED_NODES:
             children = node.children
-            if node.type in _MARKS:
-                marks |= {_MARKS[node.type]}
+            if node.type in _CONTEXT_BY_NODE:
+                marks |= {_CONTEXT_BY_NODE[node.type]}
             for child, after in zip(children, [*children[1:], None], strict=False):
                 if child.is_named:
-                    behind = {"background"} if after and after.type == "&" else set()
-                    yield from self.walk(child, marks | behind, depth + 1)
+                    background = {"background"} if after and after.type == "&" else set()
+                    yield from self.walk(child, marks | background, depth + 1)
                 if node.type == "list" and (child.type == "||" or _is_test(child)):
                     marks |= {"or"}
 
@@ -120,11 +122,11 @@ class _Reader:
             yield from self.walk(body, marks | {"function"}, depth + 1)
             self._arguments = outer
             return
-        sure = not marks & {"branch", "loop", "or"}
-        if words[:2] == ["set", "--"] and sure:
+        always_runs = not marks & _CONDITIONAL
+        if words[:2] == ["set", "--"] and always_runs:
             self._arguments = words[2:]
         elif words[0] == "shift":
-            self._arguments = self._arguments[1:] if sure and not words[1:] else [UNKNOWN]
+            self._arguments = self._arguments[1:] if always_runs and len(words) == 1 else [UNKNOWN]
         yield Command(tuple(words), node.start_point[0], marks)
 
     def _words(self, node: Node) -> list[str]:
@@ -149,6 +151,6 @@ class _Reader:
         name, default = found[1], found[2]
         if re.fullmatch("[1-9]", name):
             return "".join(self._arguments[int(name) - 1 : int(name)]) or default or ""
-        # UNKNOWN as a key says that the environment has variables that cannot be seen.
+        # The key UNKNOWN means that the environment has more variables than are listed.
         unset = UNKNOWN if default is None or UNKNOWN in self.variables else default
         return self.variables.get(name, unset) or default or ""

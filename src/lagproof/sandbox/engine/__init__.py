@@ -1,4 +1,4 @@
-"""The `container` sandbox: pods from their own images, through Docker's or Podman's command."""
+"""The `container` sandbox: runs pods from their images, with the Docker or Podman CLI."""
 
 from .client import EngineError, NoEngineError
 from .images import Image

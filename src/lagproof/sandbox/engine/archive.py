@@ -1,4 +1,4 @@
-"""Files travel to the engine as a tar stream, since it may be on another machine."""
+"""Packs files as a tar stream for the engine, which may not share this machine's file system."""
 
 import io
 import tarfile
@@ -9,7 +9,7 @@ from ..base import File
 
 
 def pack(entries: Mapping[str, File | None]) -> bytes:
-    """None stands for a folder, in which anyone may write."""
+    """Make a tar archive of files by path. An entry of None becomes a world-writable directory."""
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w") as archive:
         for path, file in entries.items():

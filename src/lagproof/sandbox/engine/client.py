@@ -1,4 +1,4 @@
-"""Finds the engine, and runs its commands."""
+"""Finds a container engine (Docker or Podman), and runs its CLI commands."""
 
 import asyncio
 import contextlib
@@ -6,18 +6,18 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from typing import Any, Self
 
 from ..base import SandboxError
-from . import janitor
+from . import cleanup
 
 _ENGINES = ("docker", "podman")
-_CHOICE = "LAGPROOF_ENGINE"
-_ANSWER_PATIENCE = 20
-_LAST_LINES = 15
+_ENGINE_VARIABLE = "LAGPROOF_ENGINE"
+_INFO_TIMEOUT = 20
+_ERROR_LINES = 15
 
 
 class NoEngineError(SandboxError):
@@ -33,12 +33,12 @@ class NoEngineError(SandboxError):
 
 class EngineError(SandboxError):
     def __init__(self, command: str, said: str) -> None:
-        self.said = "\n".join(said.strip().splitlines()[-_LAST_LINES:])
+        self.said = "\n".join(said.strip().splitlines()[-_ERROR_LINES:])
         super().__init__(f"`{command}` failed: {self.said}")
 
 
 @dataclass(frozen=True)
-class Traits:
+class EngineInfo:
     name: str
     version: str
     architecture: str
@@ -46,146 +46,140 @@ class Traits:
     limits_cpu: bool
 
     @classmethod
-    def of(cls, info: Any) -> Self:
-        if host := info.get("host"):  # Podman, even if it goes by the name of `docker`.
+    def from_json(cls, info: Any) -> Self:
+        if host := info.get("host"):  # Podman's format, even if it is installed as `docker`.
             limits = "cpu" in (host.get("cgroupControllers") or ())
             return cls("Podman", info["version"]["Version"], host["arch"], host["cpus"], limits)
-        if info.get("ServerErrors"):  # Older clients still exit with 0.
+        if info.get("ServerErrors"):  # Older clients exit with 0 even if the daemon is down.
             raise ValueError(info["ServerErrors"][0])
         version, limits = info["ServerVersion"], bool(info.get("CpuCfsQuota"))
         return cls("Docker", version, info["Architecture"], info["NCPU"], limits)
 
 
 class Engine:
-    """All that is made through it is named and labelled as this run's, and ends with the run."""
+    """Runs CLI commands. What they create carries this run's id, and is removed at `close`."""
 
-    def __init__(self, program: str, traits: Traits) -> None:
-        self.traits = traits
-        self.is_podman = traits.name == "Podman"
+    def __init__(self, program: str, info: EngineInfo) -> None:
+        self.info = info
+        self.is_podman = info.name == "Podman"
         self._program = program
-        self._run = janitor.new_run()
-        self._orders = (program, traits.name, self._run)
+        self._run_id = cleanup.new_run_id()
+        self._cleanup_args = (program, info.name, self._run_id)
         self._numbers = itertools.count(1)
         self._pending: set[asyncio.Task[str]] = set()
-        self._janitor: subprocess.Popen[bytes] | None = None
-        self.label = f"{janitor.LABEL}={self._run}"
+        self._cleanup: Popen[bytes] | None = None
+        self.label = f"{cleanup.LABEL}={self._run_id}"
         self.closed = False
 
     @classmethod
     async def find(cls) -> Self:
-        """The first that answers. Raises `NoEngineError`."""
-        chosen = os.environ.get(_CHOICE)
+        """Return the first engine that answers `info`. Raises `NoEngineError`."""
+        chosen = os.environ.get(_ENGINE_VARIABLE)
         if chosen and chosen not in _ENGINES:
-            raise NoEngineError(f"{_CHOICE} is `{chosen}`, not docker or podman")
+            raise NoEngineError(f"{_ENGINE_VARIABLE} is `{chosen}`, not docker or podman")
         reasons = []
         for name in [chosen] if chosen else _ENGINES:
             if not (program := shutil.which(name)):
                 reasons.append(f"{name} is not installed")
                 continue
             try:
-                async with asyncio.timeout(_ANSWER_PATIENCE):
-                    info = await _complete(program, ("info", "--format", "{{json .}}"))
-                return cls(program, Traits.of(json.loads(info)))
+                async with asyncio.timeout(_INFO_TIMEOUT):
+                    info = await _run_to_end(program, ("info", "--format", "{{json .}}"), b"", {})
+                return cls(program, EngineInfo.from_json(json.loads(info)))
             except TimeoutError:
                 reasons.append(f"{name} does not answer")
             except (EngineError, ValueError, LookupError) as error:
-                said = error.said if isinstance(error, EngineError) else str(error)
-                reasons.append(f"{name} does not work ({' '.join(said.split())[:200]})")
+                message = error.said if isinstance(error, EngineError) else str(error)
+                reasons.append(f"{name} does not work ({' '.join(message.split())[:200]})")
         raise NoEngineError(", and ".join(reasons))
 
     def new_name(self, role: str) -> str:
-        """For something that is about to be made. From the first, a janitor stands by."""
+        """Name a resource that is about to be created. The first call starts the cleanup helper."""
         self._check_open()
-        self._janitor = self._janitor or janitor.hire(*self._orders)
-        return f"lagproof-{self._run}-{role}{next(self._numbers)}"
+        self._cleanup = self._cleanup or cleanup.start(*self._cleanup_args)
+        return f"lagproof-{self._run_id}-{role}{next(self._numbers)}"
 
     def flags(self, name: str) -> list[str]:
-        """For every container. They switch off what an engine does and a cluster does not."""
+        """Flags for every container. They turn off engine features that Kubernetes lacks."""
+        podman_only = ("--http-proxy=false", "--read-only-tmpfs=false")
         return [
             *(f"--name={name}", f"--label={self.label}", "--pull=never", "--stop-timeout=0"),
             *("--init=false", "--no-healthcheck", "--log-driver=none"),
-            *["--http-proxy=false", "--read-only-tmpfs=false"] * self.is_podman,
+            *(podman_only if self.is_podman else ()),
         ]
 
-    async def call(self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
-        """Its standard output. If cancelled it still finishes, so nothing is left half made."""
-        return await asyncio.shield(self.begin(*words, stdin=stdin, env=env))
+    async def call(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
+        """Run a command and return its output. It outlives a cancellation: `close` waits for it."""
+        return await asyncio.shield(self.start_call(*args, stdin=stdin, env=env))
 
-    def begin(
-        self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}
+    def start_call(
+        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}
     ) -> asyncio.Task[str]:
         self._check_open()
-        task = asyncio.create_task(_complete(self._program, words, stdin, env))
+        task = asyncio.create_task(_run_to_end(self._program, args, stdin, env))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return task
 
-    async def work(self, *words: str, env: Mapping[str, str] = {}) -> None:
-        """For a pull or a build, which can take minutes: a cancellation ends it."""
-        await _complete(self._program, words, env=env, stderr=subprocess.STDOUT)
+    async def call_cancellable(self, *args: str, env: Mapping[str, str] = {}) -> None:
+        """Run a pull or a build. These can take minutes, so cancelling terminates the command."""
+        await _run_to_end(self._program, args, b"", env, stderr=STDOUT)
 
     async def copy_in(self, destination: str, archive: bytes) -> None:
         if not self.is_podman:
             await self.call("cp", "-", destination, stdin=archive)
             return
         # Podman would change the files' owners, and leaves a copy of the archive in TMPDIR.
-        os.makedirs(spool := janitor.spool(self._run), 0o700, exist_ok=True)
-        words = ("cp", "--archive=false", "-", destination)
-        await self.call(*words, stdin=archive, env={"TMPDIR": spool})
+        os.makedirs(temp_dir := cleanup.temp_dir(self._run_id), 0o700, exist_ok=True)
+        args = ("cp", "--archive=false", "-", destination)
+        await self.call(*args, stdin=archive, env={"TMPDIR": temp_dir})
 
     async def inspect(self, kind: str, name: str) -> Any:
         return json.loads(await self.call(kind, "inspect", "--", name))[0]
 
     async def attach(
-        self, *words: str, stdout: int, stderr: int, stdin: int = subprocess.DEVNULL
+        self, *args: str, stdout: int, stderr: int, stdin: int = DEVNULL
     ) -> asyncio.subprocess.Process:
-        """Start a command that lasts as long as some process in a container."""
+        """Start a CLI command that stays attached to a process in a container until that exits."""
         self._check_open()
-        return await _spawn(self._program, words, stdin=stdin, stdout=stdout, stderr=stderr)
+        return await _spawn(self._program, args, stdin=stdin, stdout=stdout, stderr=stderr)
 
     async def close(self) -> None:
         self.closed = True
         if self._pending:
             await asyncio.wait(self._pending)
-        if self._janitor:
-            await asyncio.to_thread(janitor.dismiss, self._janitor, *self._orders)
+        if self._cleanup:
+            await asyncio.to_thread(cleanup.finish, self._cleanup, *self._cleanup_args)
 
     def _check_open(self) -> None:
         if self.closed:
             raise SandboxError("The sandbox has been closed.")
 
 
-async def _spawn(program: str, words: tuple[str, ...], **how: Any) -> asyncio.subprocess.Process:
+async def _spawn(program: str, args: Sequence[str], **options: Any) -> asyncio.subprocess.Process:
     try:
-        # In a session of its own, or it would pass a Ctrl-C on to its container.
+        # A new session keeps Ctrl-C from reaching the CLI, which would pass it to the container.
         return await asyncio.create_subprocess_exec(
-            program, "--log-level=error", *words, start_new_session=True, **how
+            program, "--log-level=error", *args, start_new_session=True, **options
         )
     except OSError as error:
         raise EngineError(os.path.basename(program), error.strerror or str(error)) from None
 
 
-async def _complete(
-    program: str,
-    words: tuple[str, ...],
-    stdin: bytes = b"",
-    env: Mapping[str, str] = {},
-    stderr: int = subprocess.PIPE,
+async def _run_to_end(
+    program: str, args: Sequence[str], stdin: bytes, env: Mapping[str, str], stderr: int = PIPE
 ) -> str:
-    pipe = subprocess.PIPE
-    source = pipe if stdin else subprocess.DEVNULL
-    client = await _spawn(
-        program, words, stdin=source, stdout=pipe, stderr=stderr, env={**os.environ, **env}
-    )
+    streams = {"stdin": PIPE if stdin else DEVNULL, "stdout": PIPE, "stderr": stderr}
+    client = await _spawn(program, args, env={**os.environ, **env}, **streams)
     try:
-        out, said = await client.communicate(stdin or None)
+        out, errors = await client.communicate(stdin or None)
     except asyncio.CancelledError:
         with contextlib.suppress(ProcessLookupError):
             client.terminate()
         await client.wait()
         raise
     if client.returncode:
-        command = f"{os.path.basename(program)} {words[0]}"
-        raise EngineError(command, (said or out).decode(errors="replace"))
+        command = f"{os.path.basename(program)} {args[0]}"
+        raise EngineError(command, (errors or out).decode(errors="replace"))
     return out.decode(errors="replace")

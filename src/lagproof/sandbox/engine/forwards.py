@@ -1,4 +1,4 @@
-"""`--forward`: a Python in each pod's network listens there, and tunnels to this machine."""
+"""`--forward`: a Python process in each pod's network listens, and tunnels to the host."""
 
 import asyncio
 import contextlib
@@ -11,27 +11,27 @@ from pathlib import Path
 from ..base import SandboxError
 from . import images, tunnel
 from .client import Engine, EngineError
-from .volumes import UNLABELLED, bind_flag
+from .volumes import NO_SELINUX_LABEL, bind_flag
 
 PYTHON_IMAGE = "docker.io/library/python:3.12-alpine"
-_SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix", "/home/linuxbrew")
+_SYSTEM_PATHS = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix", "/home/linuxbrew")
 
 
 async def find_python(engine: Engine, pause: str, *, same_machine: bool) -> list[str]:
-    """The last words of a `run` that starts a Python: our own where that can run, at no cost."""
+    """The flags and image that start Python in a container. The host's Python saves a pull."""
     if same_machine:
-        return [*_our_python(), pause]
+        return [*_host_python_flags(), pause]
     try:
         image = await images.local(engine, PYTHON_IMAGE) or await images.pull(engine, PYTHON_IMAGE)
     except EngineError as error:
-        raise SandboxError(f"Here, --forward needs the image {PYTHON_IMAGE}. {error}") from None
+        raise SandboxError(f"--forward needs the image {PYTHON_IMAGE}. {error}") from None
     return ["--entrypoint=python3", image.id]
 
 
-def _our_python() -> list[str]:
-    paths = sorted({path for path in (*_SYSTEM, sys.base_prefix) if os.path.exists(path)})
+def _host_python_flags() -> list[str]:
+    paths = sorted({path for path in (*_SYSTEM_PATHS, sys.base_prefix) if os.path.exists(path)})
     mounts = [bind_flag(os.path.realpath(path), path, read_only=True) for path in paths]
-    return [UNLABELLED, *mounts, f"--entrypoint={os.path.realpath(sys.executable)}"]
+    return [NO_SELINUX_LABEL, *mounts, f"--entrypoint={os.path.realpath(sys.executable)}"]
 
 
 class Forwards:
@@ -42,9 +42,9 @@ class Forwards:
         self._source = Path(tunnel.__file__).read_text()
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def open(self, holder: str) -> None:
+    async def open(self, pause_container: str) -> None:
         name = self._engine.new_name("forward")
-        flags = (*self._engine.flags(name), f"--network=container:{holder}")
+        flags = (*self._engine.flags(name), f"--network=container:{pause_container}")
         script = ("-I", "-S", "-c", self._source, *map(str, self._ports))
         await self._engine.call("create", "--interactive", *flags, *self._python, *script)
         listening: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -70,8 +70,8 @@ class Forwards:
                 listening.set_result(None)
                 await tunnel.Tunnel((client.stdout, client.stdin), self._ports).run()
             else:
-                said = (await client.communicate())[1].decode(errors="replace").strip()
-                raise SandboxError(f"Cannot forward ports: {said[-500:]}")
+                errors = (await client.communicate())[1].decode(errors="replace").strip()
+                raise SandboxError(f"Cannot forward ports: {errors[-500:]}")
         finally:
             with contextlib.suppress(ProcessLookupError):
                 client.kill()

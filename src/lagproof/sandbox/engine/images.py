@@ -1,4 +1,4 @@
-"""Gets images, and reads what they say about how to run them."""
+"""Pulls and builds images, and reads their configuration."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from .client import Engine, EngineError
 
-_LINUX_SIGNALS = {10: "SIGUSR1", 12: "SIGUSR2"}  # macOS numbers these otherwise.
+_LINUX_SIGNALS = {10: "SIGUSR1", 12: "SIGUSR2"}  # These have other numbers on macOS.
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,15 @@ class Image:
     cmd: Sequence[str] = field(default=(), repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     user: str = ""
-    stop_signal: str = ""  # As a manifest would name it.
+    stop_signal: str = ""  # A name such as SIGQUIT, as in `lifecycle.stopSignal`.
 
     @classmethod
-    def of(cls, inspected: Any) -> Self:
+    def from_json(cls, inspected: Any) -> Self:
         config = inspected.get("Config") or {}
         entrypoint = config.get("Entrypoint") or ()
         return cls(
             inspected["Id"],
-            () if entrypoint == [""] else entrypoint,  # A way to undo the base image's.
+            () if entrypoint == [""] else entrypoint,  # [""] clears an inherited ENTRYPOINT.
             config.get("Cmd") or (),
             dict(pair.partition("=")[::2] for pair in config.get("Env") or ()),
             config.get("User") or "",
@@ -40,18 +40,18 @@ class Image:
         return [*command, *args] if command else [*self.entrypoint, *(args or self.cmd)]
 
 
-def _signal_name(written: str) -> str:
-    if not written.isdigit():
-        return written and f"SIG{written.upper().removeprefix('SIG')}"
-    number = int(written)
+def _signal_name(value: str) -> str:
+    if not value.isdigit():
+        return f"SIG{value.upper().removeprefix('SIG')}" if value else ""
+    number = int(value)
     if sys.platform == "linux" and signal.SIGRTMIN <= number <= signal.SIGRTMAX:
         return f"SIGRTMIN+{number - signal.SIGRTMIN}"
-    names = {each.value: each.name for each in signal.Signals} | _LINUX_SIGNALS
-    return names.get(number, written)
+    names = {member.value: member.name for member in signal.Signals} | _LINUX_SIGNALS
+    return names.get(number, value)
 
 
 def qualified(reference: str) -> str:
-    """A cluster looks a short name up on Docker Hub, where Podman might ask or refuse."""
+    """Expand a short image name to Docker Hub's, as Kubernetes does. Podman might prompt."""
     first, slash, _ = reference.partition("/")
     if slash and (first == "localhost" or "." in first or ":" in first):
         return reference
@@ -60,22 +60,22 @@ def qualified(reference: str) -> str:
 
 async def local(engine: Engine, reference: str) -> Image | None:
     try:
-        return Image.of(await engine.inspect("image", reference))
+        return Image.from_json(await engine.inspect("image", reference))
     except EngineError:
         return None
 
 
 async def pull(engine: Engine, reference: str) -> Image:
-    await engine.work("pull", "--quiet", "--", qualified(reference))
-    return Image.of(await engine.inspect("image", qualified(reference)))
+    await engine.call_cancellable("pull", "--quiet", "--", qualified(reference))
+    return Image.from_json(await engine.inspect("image", qualified(reference)))
 
 
 async def build(engine: Engine, dockerfile: str) -> str:
-    """The image's name. It stays, as the next build's cache; each Dockerfile has one name."""
+    """Build an image and return its name, one per Dockerfile. It is kept as the build cache."""
     path = os.path.abspath(dockerfile)  # noqa: ASYNC240 (it reads no file)
     name = f"localhost/lagproof-build:{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
-    await engine.work(
+    await engine.call_cancellable(
         *("build", "--force-rm", "--tag", name, "--file", path, os.path.dirname(path)),
-        env={"BUILDAH_FORMAT": "docker"},  # In its own format, Podman disregards SHELL.
+        env={"BUILDAH_FORMAT": "docker"},  # In the OCI format, Podman ignores SHELL.
     )
     return name

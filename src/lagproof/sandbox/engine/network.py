@@ -1,4 +1,4 @@
-"""Holders: the containers that own the pods' addresses, and how this machine reaches them."""
+"""The pods' network, the pause containers that own their IPs, and how the host reaches those."""
 
 import asyncio
 import contextlib
@@ -14,17 +14,17 @@ from .client import Engine
 from .processes import visible_pid
 
 _LOOPBACK = "127.0.0.1"
-_ANSWER = 1  # Seconds in which a connection to a closed port has failed.
+_REFUSAL_TIMEOUT = 1  # Seconds to wait for a connection to a closed port to fail.
 
 
 @dataclass(frozen=True)
-class Holder:
+class PauseContainer:
     name: str
     hostname: str
     ip: str
-    prefix: int  # The length of its subnet's.
-    same_machine: bool
-    published: Mapping[int, int]  # Ports of our loopback address, by those of the pod.
+    prefix_length: int  # Of its subnet.
+    same_machine: bool  # Whether its process is visible from here, and not in a VM.
+    published: Mapping[int, int]  # Each published pod port, with its port on the host's loopback.
 
     def locate(self, port: int) -> tuple[str, int]:
         if not self.published:
@@ -33,26 +33,26 @@ class Holder:
             raise OSError(f"port {port} is not among those that the manifest names")
         return _LOOPBACK, self.published[port]
 
-    async def time_refusal(self, port: int) -> float:
-        """Before a container listens. Some forwarders try again for a while."""
+    async def measure_refusal_time(self, port: int) -> float:
+        """Time how long the engine's port forwarder, which may retry, takes to close."""
         loop = asyncio.get_running_loop()
-        began = loop.time()
+        started_at = loop.time()
         with contextlib.suppress(OSError):
-            async with asyncio.timeout(_ANSWER):
+            async with asyncio.timeout(_REFUSAL_TIMEOUT):
                 with await connect(socket.socket(), self.locate(port)) as sock:
                     await loop.sock_recv(sock, 1)
-        return loop.time() - began
+        return loop.time() - started_at
 
     async def is_reachable(self) -> bool:
-        """At its own address. Nothing is sent there unless that is on a link of this machine."""
+        """Whether the pod IP answers the host. It is tried only if it is on a local subnet."""
         if not self.same_machine:
             return False
         try:
             with socket.socket(type=socket.SOCK_DGRAM) as route:
                 route.connect((self.ip, 1))
-                ours = ipaddress.ip_address(route.getsockname()[0])
-            if ours in ipaddress.ip_network((self.ip, self.prefix), strict=False):
-                async with asyncio.timeout(_ANSWER):
+                local = ipaddress.ip_address(route.getsockname()[0])
+            if local in ipaddress.ip_network((self.ip, self.prefix_length), strict=False):
+                async with asyncio.timeout(_REFUSAL_TIMEOUT):
                     (await connect(socket.socket(), (self.ip, 1))).close()
         except OSError as error:
             return isinstance(error, ConnectionRefusedError)
@@ -60,30 +60,30 @@ class Holder:
 
 
 class Network:
-    def __init__(self, engine: Engine, pause: str, name: str) -> None:
-        self._engine, self._pause, self._name = engine, pause, name
+    def __init__(self, engine: Engine, pause_image: str, name: str) -> None:
+        self._engine, self._image, self._name = engine, pause_image, name
         self._ports = Ports()
 
     async def create(self, *, internal: bool) -> None:
-        flags = [f"--label={self._engine.label}", *["--internal"] * internal]
+        flags = [f"--label={self._engine.label}", f"--internal={str(internal).lower()}"]
         await self._engine.call("network", "create", *flags, self._name)
 
-    async def hold(self, hostname: str, publish: Sequence[int], *flags: str) -> Holder:
+    async def add_pod(self, hostname: str, publish: Sequence[int], *flags: str) -> PauseContainer:
         name = self._engine.new_name("pod")
         published = {port: self._ports.take() for port in publish}
         await self._engine.call(
             *("run", "--detach", *self._engine.flags(name), *flags),
             *(f"--network={self._name}", f"--hostname={hostname}", "--ipc=shareable"),
             "--sysctl=net.ipv4.ip_unprivileged_port_start=0",
-            *(f"--publish={_LOOPBACK}:{ours}:{port}" for port, ours in published.items()),
-            *(self._pause, "/pause"),
+            *(f"--publish={_LOOPBACK}:{local}:{port}" for port, local in published.items()),
+            *(self._image, "/pause"),
         )
         inspected = await self._engine.inspect("container", name)
-        link = inspected["NetworkSettings"]["Networks"].get(self._name) or {}
-        if not link.get("IPAddress"):
-            raise SandboxError(f"{self._engine.traits.name} gave a pod no address.")
-        here = visible_pid(inspected) is not None
-        return Holder(name, hostname, link["IPAddress"], link["IPPrefixLen"], here, published)
+        endpoint = inspected["NetworkSettings"]["Networks"].get(self._name) or {}
+        if not endpoint.get("IPAddress"):
+            raise SandboxError(f"{self._engine.info.name} gave a pod no address.")
+        ip, prefix = endpoint["IPAddress"], endpoint["IPPrefixLen"]
+        return PauseContainer(name, hostname, ip, prefix, bool(visible_pid(inspected)), published)
 
     def close(self) -> None:
         self._ports.close()

@@ -1,4 +1,4 @@
-"""One pod: containers that join a holder's network, and share its volumes."""
+"""One pod: containers that join a pause container's network, and share the pod's volumes."""
 
 import asyncio
 import json
@@ -11,36 +11,36 @@ from ..base import Container, ContainerSpec, Delays, Output, StartError
 from ..remote import container_command
 from .archive import pack
 from .client import Engine, EngineError
-from .network import Holder
+from .network import PauseContainer
 from .processes import EngineContainer
-from .variables import Variables
-from .volumes import UNLABELLED, Volumes
+from .variables import EnvPasser
+from .volumes import NO_SELINUX_LABEL, Volumes
 
-_LEAST_CPU = 0.01
+_MIN_CPUS = 0.01
 
 
 class EnginePod:
     def __init__(
         self,
         engine: Engine,
-        holder: Holder,
+        pause: PauseContainer,
         volumes: Volumes,
-        variables: Variables,
+        env_passer: EnvPasser,
         exec_delay: float,
     ) -> None:
-        self.ip = holder.ip
+        self.ip = pause.ip
         self.env: Mapping[str, str] = {}
-        self.holder = holder
+        self.pause = pause
         self.quickest_start = float("inf")
         self._engine = engine
         self._volumes = volumes
-        self._variables = variables
+        self._env_passer = env_passer
         self._exec_delay = exec_delay
         self._containers: list[EngineContainer] = []
         self._removed = False
 
     async def start(self, spec: ContainerSpec, output: Output) -> Container:
-        began = time.monotonic()
+        started_at = time.monotonic()
         try:
             name = await self._create(spec)
         except EngineError as error:
@@ -48,57 +48,57 @@ class EnginePod:
         if self._removed:
             raise StartError("the pod has been removed")
         container = EngineContainer(self._engine, name, output, Delays(exec=self._exec_delay))
-        self._containers = [*(old for old in self._containers if not old.is_over), container]
+        self._containers = [*(old for old in self._containers if not old.has_ended), container]
         await container.started()
-        self.quickest_start = min(self.quickest_start, time.monotonic() - began)
+        self.quickest_start = min(self.quickest_start, time.monotonic() - started_at)
         return container
 
     async def connect(self, port: int) -> socket.socket:
-        address = self.holder.locate(port)
+        address = self.pause.locate(port)
         return await connect(socket.socket(), address)
 
     async def remove(self) -> None:
-        """The holder stays to the end of the run, or the engine would give its address again."""
+        """Remove all but the pause container, which stays so that the pod's IP is not reused."""
         self._removed = True
-        await asyncio.gather(*(container.end() for container in self._containers))
+        await asyncio.gather(*(container.remove() for container in self._containers))
 
     async def _create(self, spec: ContainerSpec) -> str:
-        container_command(spec, self.env)  # Refuses what no process can be given.
+        container_command(spec, self.env)  # Rejects a NUL or an invalid variable name.
         engine = self._engine
-        variables = await self._variables.passed(spec.env, spec.secrets)
+        env = await self._env_passer.arguments(spec.env, spec.secrets)
         name = engine.new_name("c")
-        # Podman would take a first word that looks like a JSON list for several words.
+        # Podman would split an entrypoint that looks like a JSON list into several arguments.
         program = json.dumps([spec.argv[0]]) if engine.is_podman else spec.argv[0]
         await engine.call(
-            *("create", *engine.flags(name), *self._flags(spec), *variables.flags),
+            *("create", *engine.flags(name), *self._flags(spec), *env.flags),
             *[await self._volumes.flag(mount) for mount in spec.mounts],
             *(f"--entrypoint={program}", spec.image, *spec.argv[1:]),
-            stdin=variables.stdin,
-            env=variables.env,
+            stdin=env.stdin,
+            env=env.env,
         )
         if spec.cwd and engine.is_podman:
-            await self._make_folder(name, spec.cwd)
+            await self._create_workdir(name, spec.cwd)
         return name
 
     def _flags(self, spec: ContainerSpec) -> Iterator[str]:
-        holder, traits = self.holder, self._engine.traits
-        yield from (f"--network=container:{holder.name}", f"--ipc=container:{holder.name}")
-        if self._engine.is_podman:  # In Docker, the name comes with the network.
-            yield f"--hostname={holder.hostname}"
+        pause, info = self.pause, self._engine.info
+        yield from (f"--network=container:{pause.name}", f"--ipc=container:{pause.name}")
+        if self._engine.is_podman:  # Docker shares the hostname along with the network.
+            yield f"--hostname={pause.hostname}"
         if spec.cwd:
             yield f"--workdir={spec.cwd}"
         if spec.user:
             yield f"--user={spec.user}"
         yield from (f"--group-add={group}" for group in spec.groups)
-        if spec.cpus and traits.limits_cpu:
-            yield f"--cpus={min(max(spec.cpus, _LEAST_CPU), traits.cpus):.3f}"
+        if spec.cpus and info.limits_cpu:
+            yield f"--cpus={min(max(spec.cpus, _MIN_CPUS), info.cpus):.3f}"
         if spec.read_only:
             yield "--read-only"
         if spec.mounts:
-            yield UNLABELLED
+            yield NO_SELINUX_LABEL
 
-    async def _make_folder(self, container: str, path: str) -> None:
-        """A cluster makes a working folder that is missing. Podman refuses to start."""
+    async def _create_workdir(self, container: str, path: str) -> None:
+        """Create a missing `workingDir`, as Kubernetes does. Podman would refuse to start."""
         try:
             await self._engine.copy_in(f"{container}:{path}/.", pack({}))
         except EngineError:

@@ -1,4 +1,4 @@
-"""A running container, and the commands in it. Each is followed by a client attached to it."""
+"""A running container and its exec commands, each watched through an attached CLI process."""
 
 import asyncio
 import contextlib
@@ -18,22 +18,24 @@ from ..remote import checked
 from ..supervisor import process_table
 from .client import Engine, EngineError
 
-_POLL = 0.1
-_LAST_WORDS = 1000
+_POLL_INTERVAL = 0.1
+_TAIL_BYTES = 1000
+# Signals go to the engine by name, because macOS numbers some of them differently.
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals if "SIGRT" not in each.name}
 
 
-class Attached:
-    """The client passes on its process's output, and exits with its code."""
+class AttachedProcess:
+    """A CLI process that relays a container process's output, and exits with its exit code."""
 
-    def __init__(self, engine: Engine, words: Sequence[str], output: Output) -> None:
+    def __init__(self, engine: Engine, args: Sequence[str], output: Output) -> None:
         self._output = output
         self._client: asyncio.subprocess.Process | None = None
-        self.last_words = b""
-        self.ended = asyncio.create_task(self._follow(engine, words))
+        self.output_tail = b""
+        self.ended = asyncio.create_task(self._follow(engine, args))
         self.ended.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     def signal(self, number: int) -> None:
-        """No engine can signal what `exec` started. A kill only stops the wait for it."""
+        """Engines cannot signal an exec command, so SIGKILL ends only the attached CLI process."""
         if number == signal.SIGKILL and self._client and self._client.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._client.pid, number)
@@ -42,12 +44,12 @@ class Attached:
         code = await asyncio.shield(self.ended)
         return code if code >= 0 else 128 - code
 
-    async def _follow(self, engine: Engine, words: Sequence[str]) -> int:
+    async def _follow(self, engine: Engine, args: Sequence[str]) -> int:
         pipe = OutputPipe(self._write)
         with contextlib.closing(pipe):
             try:
                 self._client = await engine.attach(
-                    *words, stdout=pipe.write_end, stderr=subprocess.STDOUT
+                    *args, stdout=pipe.write_end, stderr=subprocess.STDOUT
                 )
             finally:
                 os.close(pipe.write_end)
@@ -57,14 +59,14 @@ class Attached:
                 self.signal(signal.SIGKILL)
 
     def _write(self, chunk: bytes) -> None:
-        self.last_words = (self.last_words + chunk)[-_LAST_WORDS:]
+        self.output_tail = (self.output_tail + chunk)[-_TAIL_BYTES:]
         self._output(chunk)
 
 
 def visible_pid(inspected: Any) -> int | None:
-    """A container's main process, if it is on this machine and in our view."""
+    """The PID of a container's main process, or None if it is not in our PID namespace."""
     pid: int = inspected["State"]["Pid"]
-    for name in ("cgroup", "mountinfo"):  # Without root, it may have no cgroup of its own.
+    for name in ("cgroup", "mountinfo"):  # A rootless container may have no cgroup of its own.
         with contextlib.suppress(OSError):
             if inspected["Id"].encode() in Path(f"/proc/{pid}/{name}").read_bytes():
                 return pid
@@ -77,69 +79,69 @@ class EngineContainer:
         self.delays = delays
         self._engine = engine
         self._name = name
-        self._main = Attached(engine, ("start", "--attach", name), output)
-        self._main.ended.add_done_callback(lambda _: self._on_end())
+        self._main = AttachedProcess(engine, ("start", "--attach", name), output)
+        self._main.ended.add_done_callback(lambda _: self._on_client_exit())
         self._pid: int | None = None
         self._pidfd: int | None = None
-        self._died_at: float | None = None
-        self._signalled_at: float | None = None  # While the engine is at it.
-        self._stopping_since: float | None = None  # If the engine has had to signal it.
-        self._execs: list[Attached] = []
+        self._exited_at: float | None = None
+        self._kill_called_at: float | None = None  # Set while the engine's `kill` is running.
+        self._first_kill_time: float | None = None  # Wall clock; set if `kill` was ever used.
+        self._execs: list[AttachedProcess] = []
 
     @property
-    def is_over(self) -> bool:
+    def has_ended(self) -> bool:
         return self._main.ended.done()
 
     async def started(self) -> None:
-        """Raises `StartError`."""
+        """Wait until the container's process has started. Raises `StartError`."""
         while True:
-            await asyncio.wait([self._main.ended], timeout=_POLL)
-            was_over = self.is_over
+            await asyncio.wait([self._main.ended], timeout=_POLL_INTERVAL)
+            had_ended = self.has_ended
             inspected = await self._engine.inspect("container", self._name)
             if not inspected["State"]["StartedAt"].startswith("0001"):
                 self._watch(visible_pid(inspected))
                 return
-            if was_over:
-                await self._main.wait()  # It may have failed to start at all.
-                raise StartError(self._main.last_words.decode(errors="replace").strip())
+            if had_ended:
+                await self._main.wait()  # Raises if the CLI itself could not be run.
+                raise StartError(self._main.output_tail.decode(errors="replace").strip())
 
     def signal(self, number: int) -> None:
-        if self.is_over or self._died_at or self._engine.closed:
+        if self.has_ended or self._exited_at or self._engine.closed:
             return
         if sys.platform == "linux" and self._pidfd is not None:
-            # The engine would do just this, some tenths of a second later.
+            # Signal it directly: the engine's `kill` does the same, tenths of a second later.
             with contextlib.suppress(PermissionError):
                 with contextlib.suppress(ProcessLookupError):
                     signal.pidfd_send_signal(self._pidfd, number)
                 return
-        self._stopping_since = self._stopping_since or time.time()
+        self._first_kill_time = self._first_kill_time or time.time()
         if number != signal.SIGKILL:
-            self._signalled_at = time.monotonic()
-        name = next((each.name for each in signal.Signals if each == number), str(number))
-        name = str(number) if name.startswith("SIGRT") else name
-        self._engine.begin("kill", "--signal", name, self._name).add_done_callback(self._on_signal)
+            self._kill_called_at = time.monotonic()
+        name = _SIGNAL_NAMES.get(number, str(number))
+        kill = self._engine.start_call("kill", "--signal", name, self._name)
+        kill.add_done_callback(self._record_signal_delay)
 
     async def wait(self) -> int:
         code = await self._main.wait()
         if self._main.ended.result() < 0 and not self._engine.closed:
-            raise SandboxError(f"Something killed the {self._engine.traits.name} client.")
-        if self._stopping_since and not self.delays.exit:
-            await self._ask_when_it_exited(self._stopping_since)
+            raise SandboxError(f"Something killed the {self._engine.info.name} client.")
+        if self._first_kill_time and not self.delays.exit:
+            await self._measure_exit_delay(self._first_kill_time)
         return code
 
     async def exec(self, argv: Sequence[str], output: Output) -> Process:
-        if self.is_over or self._died_at:
+        if self.has_ended or self._exited_at:
             raise StartError("the container has exited")
-        process = Attached(self._engine, ("exec", self._name, *checked(argv)), output)
+        process = AttachedProcess(self._engine, ("exec", self._name, *checked(argv)), output)
         self._execs = [*(each for each in self._execs if not each.ended.done()), process]
         return process
 
     async def handles(self, number: int) -> bool | None:
         return None if self._pid is None else process_table.handles(self._pid, number)
 
-    async def end(self) -> None:
-        """Kill it, and wait for its clients."""
-        if not self.is_over and not self._engine.closed:
+    async def remove(self) -> None:
+        """Kill and remove the container, and wait for its attached CLI processes."""
+        if not self.has_ended and not self._engine.closed:
             with contextlib.suppress(EngineError):
                 await self._engine.call("rm", "--force", "--volumes", self._name)
         clients = [self._main, *self._execs]
@@ -149,32 +151,32 @@ class EngineContainer:
         if stuck:
             await asyncio.wait(stuck)
 
-    async def _ask_when_it_exited(self, earliest: float) -> None:
+    async def _measure_exit_delay(self, earliest: float) -> None:
         with contextlib.suppress(SandboxError, ValueError):
             state = (await self._engine.inspect("container", self._name))["State"]
             exited = datetime.fromisoformat(state["FinishedAt"]).timestamp()
-            if earliest < exited < time.time():  # Or else the engine's clock is not ours.
+            if earliest < exited < time.time():  # Otherwise the engine's clock differs from ours.
                 self.delays.exit = time.time() - exited
 
     def _watch(self, pid: int | None) -> None:
-        if sys.platform == "linux" and pid and not self.is_over:
+        if sys.platform == "linux" and pid and not self.has_ended:
             with contextlib.suppress(OSError):
                 self._pid, self._pidfd = pid, os.pidfd_open(pid)
-                asyncio.get_running_loop().add_reader(self._pidfd, self._on_death)
+                asyncio.get_running_loop().add_reader(self._pidfd, self._on_process_exit)
 
-    def _on_signal(self, _: object = None) -> None:
-        if self._signalled_at:
-            self.delays.signal, self._signalled_at = time.monotonic() - self._signalled_at, None
+    def _record_signal_delay(self, _: object = None) -> None:
+        if self._kill_called_at:
+            self.delays.signal, self._kill_called_at = time.monotonic() - self._kill_called_at, None
 
-    def _on_death(self) -> None:
-        self._on_signal()
-        self._died_at = time.monotonic()
+    def _on_process_exit(self) -> None:
+        self._record_signal_delay()
+        self._exited_at = time.monotonic()
         self._unwatch()
 
-    def _on_end(self) -> None:
-        self._on_signal()
-        if self._died_at:
-            self.delays.exit = time.monotonic() - self._died_at
+    def _on_client_exit(self) -> None:
+        self._record_signal_delay()
+        if self._exited_at:
+            self.delays.exit = time.monotonic() - self._exited_at
         self._unwatch()
 
     def _unwatch(self) -> None:

@@ -1,4 +1,4 @@
-"""What the pods of one run share in the engine."""
+"""The container sandbox: the images, network and volume store that a run's pods share."""
 
 import asyncio
 import contextlib
@@ -15,21 +15,21 @@ from . import images, pause
 from .client import Engine, EngineError
 from .forwards import Forwards, find_python
 from .images import Image
-from .network import Holder, Network
+from .network import Network, PauseContainer
 from .pod import EnginePod
-from .variables import Variables
-from .volumes import Store, Volumes
+from .variables import EnvPasser
+from .volumes import Volumes, VolumeStore
 
 T = TypeVar("T")
-_AT_ONCE = 4
+_MAX_PARALLEL_STARTS = 4
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _Shared:
     network: Network
     publish: Sequence[int]
-    store: Store
-    anchor: str  # A holder of no pod. It keeps the store mounted.
+    store: VolumeStore
+    mounter: str  # A pause container that belongs to no pod, and keeps the store mounted.
     forwards: Forwards | None
     exec_delay: float
 
@@ -40,22 +40,22 @@ class ContainerSandbox:
     kind = "container"
 
     def __init__(self, engine: Engine, reason: str, forwards: Sequence[int]) -> None:
-        self.reason = f"{reason}; {engine.traits.name} {engine.traits.version}"
-        self.limits_cpu = engine.traits.limits_cpu
-        self.images: dict[str, Image] = {}  # By the name under which each was asked for.
-        self.published = False  # Whether a forwarder may stand between us and the pods.
-        self.refusal_time = 0.0  # Seconds in which that closes a connection that a pod refuses.
+        self.reason = f"{reason}; {engine.info.name} {engine.info.version}"
+        self.limits_cpu = engine.info.limits_cpu
+        self.images: dict[str, Image] = {}  # By the reference that was asked for.
+        self.published = False  # Whether pods are reached through the engine's port forwarder.
+        self.refusal_time = 0.0  # Seconds that the forwarder takes to close a refused connection.
         self._engine = engine
         self._forwarded = forwards
-        self._stage: _Stage | None = None
-        self._spares: list[Holder] = []
-        self._pods: dict[str, EnginePod] = {}  # Removed ones too, for `locate`.
-        self._variables = Variables(engine)
+        self._shared: _Shared | None = None
+        self._unused: list[PauseContainer] = []
+        self._pods: dict[str, EnginePod] = {}  # By IP. Removed pods stay, for `locate`.
+        self._env_passer = EnvPasser(engine)
         self._clients = SupervisorGroup()
 
     @property
     def quickest_start(self) -> float:
-        """The fewest seconds in which the engine has started a container."""
+        """The shortest time, in seconds, that the engine has taken to start a container."""
         return min((pod.quickest_start for pod in self._pods.values()), default=float("inf"))
 
     async def has_image(self, reference: str) -> bool:
@@ -67,39 +67,40 @@ class ContainerSandbox:
         self.images[reference] = await images.pull(self._engine, reference)
 
     async def build(self, dockerfile: str) -> str:
-        """The image's name."""
+        """Build an image, and return its name."""
         return await images.build(self._engine, dockerfile)
 
     async def prepare(self, hostnames: Iterable[str], ports: Sequence[int]) -> None:
-        """Set up an address for each pod to come, which is the slowest part of a pod's start.
+        """Start a pause container for each future pod, since that is the slowest part of a start.
 
-        A pod gets the one with its name, or else any. `ports` are all that will be connected to.
+        A pod gets the one whose hostname is its name, or else any. `ports` must list every pod
+        port that will be connected to.
         """
-        self._stage = await self._set_stage(ports)
-        turn = asyncio.Semaphore(_AT_ONCE)
+        self._shared = await self._create_shared(ports)
+        limit = asyncio.Semaphore(_MAX_PARALLEL_STARTS)
 
-        async def hold(hostname: str) -> Holder:
-            async with turn:
-                return await self._hold(hostname)
+        async def start_pause(hostname: str) -> PauseContainer:
+            async with limit:
+                return await self._start_pause(hostname)
 
-        self._spares += await _each(hold(name) for name in hostnames)
-        if self.published and self._spares and ports:
-            self.refusal_time = await self._spares[0].time_refusal(ports[0])
+        self._unused += await _gather_or_cancel(start_pause(name) for name in hostnames)
+        if self.published and self._unused and ports:
+            self.refusal_time = await self._unused[0].measure_refusal_time(ports[0])
 
     async def create_pod(self, name: str, volumes: Mapping[str, Mapping[str, File]]) -> PodSandbox:
-        if spare := min(self._spares, key=lambda each: each.hostname != name, default=None):
-            self._spares.remove(spare)
-        holder = spare or await self._hold(name)
-        assert self._stage
-        files = Volumes(self._engine, self._stage.store, self._stage.anchor, holder.name)
+        if unused := min(self._unused, key=lambda each: each.hostname != name, default=None):
+            self._unused.remove(unused)
+        pause = unused or await self._start_pause(name)
+        assert self._shared
+        files = Volumes(self._engine, self._shared.store, self._shared.mounter, pause.name)
         await files.fill(volumes)
-        pod = EnginePod(self._engine, holder, files, self._variables, self._stage.exec_delay)
+        pod = EnginePod(self._engine, pause, files, self._env_passer, self._shared.exec_delay)
         self._pods[pod.ip] = pod
         return pod
 
     def locate(self, ip: str, port: int) -> tuple[str, int]:
         try:
-            return self._pods[ip].holder.locate(port)
+            return self._pods[ip].pause.locate(port)
         except (KeyError, OSError):
             raise SandboxError(f"No pod of this sandbox has had {ip}:{port}.") from None
 
@@ -110,45 +111,46 @@ class ContainerSandbox:
 
     async def close(self) -> None:
         self._clients.shut()
-        if self._stage and self._stage.forwards:
-            await self._stage.forwards.close()
+        if self._shared and self._shared.forwards:
+            await self._shared.forwards.close()
         await self._engine.close()
         await asyncio.gather(*(pod.remove() for pod in self._pods.values()))
         await self._clients.close()
-        if self._stage:
-            self._stage.network.close()
+        if self._shared:
+            self._shared.network.close()
 
-    async def _set_stage(self, ports: Sequence[int]) -> _Stage:
+    async def _create_shared(self, ports: Sequence[int]) -> _Shared:
         engine = self._engine
-        image, store = await pause.install(engine), await Store.create(engine)
-        # With no route out, a manifest's real credentials cannot reach anything real.
+        image, store = await pause.install(engine), await VolumeStore.create(engine)
+        # An internal network has no route out, so a manifest's credentials reach no real service.
         network = Network(engine, image, engine.new_name("net"))
         await network.create(internal=True)
-        anchor = await network.hold("anchor", (), store.anchor_flag)
-        self.published = not await anchor.is_reachable()
+        mounter = await network.add_pod("volumes", (), store.mount_flag)
+        self.published = not await mounter.is_reachable()
         if self.published:  # Docker publishes no port of an internal network.
             network = Network(engine, image, engine.new_name("net"))
             await network.create(internal=False)
         forwards = None
         if self._forwarded:
-            python = await find_python(engine, image, same_machine=anchor.same_machine)
+            python = await find_python(engine, image, same_machine=mounter.same_machine)
             forwards = Forwards(engine, self._forwarded, python)
-        began = time.monotonic()
-        with contextlib.suppress(EngineError):  # To fail, the engine goes the whole way.
-            await engine.call("exec", anchor.name, "/nothing")
+        started_at = time.monotonic()
+        with contextlib.suppress(EngineError):  # A failing exec takes as long as one that works.
+            await engine.call("exec", mounter.name, "/nothing")
+        exec_delay = time.monotonic() - started_at
         publish = ports if self.published else ()
-        return _Stage(network, publish, store, anchor.name, forwards, time.monotonic() - began)
+        return _Shared(network, publish, store, mounter.name, forwards, exec_delay)
 
-    async def _hold(self, hostname: str) -> Holder:
-        assert self._stage
-        holder = await self._stage.network.hold(hostname, self._stage.publish)
-        if self._stage.forwards:
-            await self._stage.forwards.open(holder.name)
-        return holder
+    async def _start_pause(self, hostname: str) -> PauseContainer:
+        assert self._shared
+        pause = await self._shared.network.add_pod(hostname, self._shared.publish)
+        if self._shared.forwards:
+            await self._shared.forwards.open(pause.name)
+        return pause
 
 
-async def _each(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Unlike `gather` it leaves nothing running, and unlike a task group it raises one error."""
+async def _gather_or_cancel(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `gather`, but cancel the rest on a failure. A TaskGroup would wrap the error."""
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
         return await asyncio.gather(*tasks)

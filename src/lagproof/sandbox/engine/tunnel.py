@@ -1,7 +1,7 @@
 """Carries TCP connections over one byte stream: a container's standard input and output.
 
-No other way from a pod to the host's loopback address works with every engine. Run as a script,
-this is the end in the pod, so it may import only the standard library.
+This is the only way from a pod to the host's loopback address that works with every engine. The
+pod's end runs this file as a script, so it may import only the standard library.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ import struct
 import sys
 from collections.abc import Awaitable
 
-_FRAME = struct.Struct("!IBI")  # The connection, what is said, and the size of what follows.
+_FRAME = struct.Struct("!IBI")  # Connection number, frame kind, payload size.
 _OPEN, _DATA, _END, _RESET = range(4)
 _CHUNK = 1 << 16
 READY = b"ready\n"
@@ -30,12 +30,12 @@ class Tunnel:
         self._tasks: dict[int, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
-        """Until the other end has gone."""
+        """Handle frames until the other end closes the stream."""
         try:
             with contextlib.suppress(EOFError, ConnectionError):
                 while True:
-                    number, said, size = _FRAME.unpack(await self._reader.readexactly(_FRAME.size))
-                    self._hear(number, said, await self._reader.readexactly(size))
+                    number, kind, size = _FRAME.unpack(await self._reader.readexactly(_FRAME.size))
+                    self._on_frame(number, kind, await self._reader.readexactly(size))
         finally:
             for task in self._tasks.values():
                 task.cancel()
@@ -45,47 +45,47 @@ class Tunnel:
             return reader, writer
 
         number = next(self._numbers)
-        self._say(number, _OPEN, str(port).encode())
-        self._begin(number, accepted())
+        self._send_frame(number, _OPEN, str(port).encode())
+        self._start_relay(number, accepted())
 
-    def _hear(self, number: int, said: int, data: bytes) -> None:
-        if said == _OPEN and int(data) in self._ports:
-            self._begin(number, asyncio.open_connection("127.0.0.1", int(data)))
-        elif number in self._tasks and said == _RESET:
-            # After its first step, which takes up the connection that it must then reset.
+    def _on_frame(self, number: int, kind: int, data: bytes) -> None:
+        if kind == _OPEN and int(data) in self._ports:
+            self._start_relay(number, asyncio.open_connection("127.0.0.1", int(data)))
+        elif number in self._tasks and kind == _RESET:
+            # Let the task start first, so that it owns the connection that it must reset.
             asyncio.get_running_loop().call_soon(self._tasks[number].cancel)
         elif number in self._tasks:
             self._inboxes[number].put_nowait(data)
 
-    def _say(self, number: int, what: int, data: bytes = b"") -> None:
+    def _send_frame(self, number: int, kind: int, data: bytes = b"") -> None:
         if not self._writer.is_closing():
-            self._writer.write(_FRAME.pack(number, what, len(data)) + data)
+            self._writer.write(_FRAME.pack(number, kind, len(data)) + data)
 
-    def _begin(self, number: int, opening: Awaitable[Streams]) -> None:
+    def _start_relay(self, number: int, opening: Awaitable[Streams]) -> None:
         self._inboxes[number] = asyncio.Queue()
-        self._tasks[number] = asyncio.create_task(self._carry(number, opening))
+        self._tasks[number] = asyncio.create_task(self._relay(number, opening))
 
-    async def _carry(self, number: int, opening: Awaitable[Streams]) -> None:
+    async def _relay(self, number: int, opening: Awaitable[Streams]) -> None:
         try:
             reader, writer = await opening
-            async with contextlib.AsyncExitStack() as ending:
-                # A plain close would pass a broken stream off as a complete one.
-                ending.callback(_reset, writer)
+            async with contextlib.AsyncExitStack() as on_failure:
+                # Reset on failure: a normal close would make a broken stream look complete.
+                on_failure.callback(_reset, writer)
                 async with asyncio.TaskGroup() as pumps:
                     pumps.create_task(self._send(number, reader))
                     pumps.create_task(self._receive(number, writer))
-                ending.pop_all()
+                on_failure.pop_all()
             writer.close()
         except* OSError:
-            self._say(number, _RESET)
+            self._send_frame(number, _RESET)
         finally:
             del self._inboxes[number], self._tasks[number]
 
     async def _send(self, number: int, reader: asyncio.StreamReader) -> None:
         while data := await reader.read(_CHUNK):
-            self._say(number, _DATA, data)
+            self._send_frame(number, _DATA, data)
             await self._writer.drain()
-        self._say(number, _END)
+        self._send_frame(number, _END)
 
     async def _receive(self, number: int, writer: asyncio.StreamWriter) -> None:
         while data := await self._inboxes[number].get():
@@ -96,8 +96,8 @@ class Tunnel:
 
 def _reset(writer: asyncio.StreamWriter) -> None:
     with contextlib.suppress(OSError):
-        at_once = struct.pack("ii", 1, 0)
-        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, at_once)
+        no_linger = struct.pack("ii", 1, 0)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
     writer.transport.abort()
 
 
@@ -110,7 +110,7 @@ async def _serve(ports: list[int]) -> None:
     for port in ports:
         accept = functools.partial(tunnel.accept, port)
         await asyncio.start_server(accept, "127.0.0.1", port, backlog=socket.SOMAXCONN)
-        with contextlib.suppress(OSError):  # Some clients take localhost to mean ::1 alone.
+        with contextlib.suppress(OSError):  # Some clients resolve localhost only to ::1.
             await asyncio.start_server(accept, "::1", port, backlog=socket.SOMAXCONN)
     writer.write(READY)
     await tunnel.run()

@@ -1,4 +1,4 @@
-"""The pods' volumes: folders in one tmpfs, which the engine keeps while the anchor runs."""
+"""The pods' volumes: directories of one tmpfs, which lasts while a container has it mounted."""
 
 import csv
 import io
@@ -12,12 +12,12 @@ from ..base import File, Mount, SandboxError, StartError
 from .archive import pack
 from .client import Engine, EngineError
 
-_ROOT = "/volumes"  # In the anchor.
-UNLABELLED = "--security-opt=label=disable"  # Or SELinux would keep a container from a bind mount.
+_ROOT = "/volumes"  # In the "mounter": the pause container that keeps the tmpfs mounted.
+NO_SELINUX_LABEL = "--security-opt=label=disable"  # SELinux would deny access to bind mounts.
 
 
 @dataclass(frozen=True)
-class Store:
+class VolumeStore:
     name: str
     path: str  # On the engine's machine, which need not be this one.
 
@@ -29,23 +29,23 @@ class Store:
         return cls(name, (await engine.inspect("volume", name))["Mountpoint"])
 
     @property
-    def anchor_flag(self) -> str:
+    def mount_flag(self) -> str:
         return f"--volume={self.name}:{_ROOT}"
 
 
 def bind_flag(source: str, target: str, *, read_only: bool) -> str:
-    fields = ["type=bind", f"source={source}", f"target={target}", *["readonly"] * read_only]
+    fields = ["type=bind", f"source={source}", f"target={target}", f"ro={str(read_only).lower()}"]
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(fields)  # A path may hold a comma.
     return f"--mount={line.getvalue()}"
 
 
 class Volumes:
-    """Those of one pod."""
+    """The volumes of one pod."""
 
-    def __init__(self, engine: Engine, store: Store, anchor: str, pod: str) -> None:
-        self._engine, self._store, self._anchor, self._pod = engine, store, anchor, pod
-        self._known: set[str] = set()
+    def __init__(self, engine: Engine, store: VolumeStore, mounter: str, pod: str) -> None:
+        self._engine, self._store, self._mounter, self._pod = engine, store, mounter, pod
+        self._created: set[str] = set()
 
     async def fill(self, volumes: Mapping[str, Mapping[str, File]]) -> None:
         try:
@@ -58,14 +58,14 @@ class Volumes:
             await self._copy(entries)
 
     async def flag(self, mount: Mount) -> str:
-        if self._path(mount.volume, "") not in self._known:
+        if self._path(mount.volume, "") not in self._created:
             raise StartError(f"the pod has no volume {mount.volume!r}")
         path = self._path(mount.volume, mount.sub_path)
-        if path not in self._known:
-            try:  # An init container may have made it.
-                await self._engine.call("cp", f"{self._anchor}:{_ROOT}/{path}", "-")
+        if path not in self._created:
+            try:  # Check whether the subPath exists: an init container may have created it.
+                await self._engine.call("cp", f"{self._mounter}:{_ROOT}/{path}", "-")
             except EngineError:
-                await self._copy({path: None})  # As the kubelet would.
+                await self._copy({path: None})  # The kubelet also creates a missing subPath.
         target = posixpath.join("/", mount.path)
         return bind_flag(f"{self._store.path}/{path}", target, read_only=mount.read_only)
 
@@ -75,7 +75,7 @@ class Volumes:
         return str(PurePosixPath(self._pod, volume, relative))
 
     async def _copy(self, entries: Mapping[str, File | None]) -> None:
-        parents = {str(up) for path in entries for up in PurePosixPath(path).parents[:-1]}
-        whole = dict.fromkeys(sorted(parents - self._known)) | dict(entries)
-        await self._engine.copy_in(f"{self._anchor}:{_ROOT}", pack(whole))
-        self._known.update(whole)
+        parents = {str(parent) for path in entries for parent in PurePosixPath(path).parents[:-1]}
+        with_parents = dict.fromkeys(sorted(parents - self._created)) | dict(entries)
+        await self._engine.copy_in(f"{self._mounter}:{_ROOT}", pack(with_parents))
+        self._created.update(with_parents)
