@@ -45,7 +45,7 @@ def profile(tmp_path):
         ((1.1,), ["--ingress-lag", "4"], (1.1, 0, 4)),
     ],
 )
-def test_a_rehearsal_meets_the_slowest_lag_and_no_second_floor(
+def test_a_rehearsal_meets_the_slowest_lag_and_no_min_sync_period_on_top(
     profile, monkeypatch, measured, more, expected
 ):
     chosen = []
@@ -70,7 +70,7 @@ def test_an_option_that_it_sets_is_refused(profile, capsys, flag):
 
 
 @pytest.mark.parametrize("unmeasured", [{}, {"b": "it is gone"}])
-def test_it_tells_of_nodes_that_were_not_measured(profile, capsys, unmeasured):
+def test_it_warns_of_nodes_that_were_not_measured(profile, capsys, unmeasured):
     run(["check", CASE, *profile(1, unmeasured=unmeasured)])
     assert ("perhaps slower: 1 of the nodes" in capsys.readouterr().err) is bool(unmeasured)
 

@@ -40,7 +40,7 @@ NODES = ["a", "b", "c", "d"]
 RUNNING = {"running": {}}
 
 
-class Actor:
+class FakeNodes:
     """`lags` holds what each node's prober will say of each deletion."""
 
     def __init__(self, client):
@@ -55,7 +55,7 @@ class Actor:
         options = MeasureOptions(style=style or PodStyle(), rounds=3, timeout=timeout)
         pods, daemons = Informer(self.client, Pod), Informer(self.client, DaemonSet)
         pods.subscribe(lambda change: self.work.put_nowait((self.on_pod, change.new)))
-        daemons.subscribe(lambda change: self.work.put_nowait((self.on_daemons, change.new)))
+        daemons.subscribe(lambda change: self.work.put_nowait((self.on_daemon_set, change.new)))
         async with pods.running(), daemons.running():
             acting = asyncio.create_task(self.act())
             try:
@@ -71,7 +71,7 @@ class Actor:
             if subject:
                 await step(subject)
 
-    async def on_daemons(self, daemons):
+    async def on_daemon_set(self, daemons):
         self.template = template = daemons.spec.template
         for node in NODES:
             pod = {"apiVersion": "v1", "kind": "Pod", "spec": template["spec"] | {"nodeName": node}}
@@ -126,67 +126,67 @@ class Actor:
 
 
 @pytest.fixture
-async def actor(monkeypatch):
+async def cluster(monkeypatch):
     async with embedded_api() as client:
-        made = Actor(client)
+        made = FakeNodes(client)
         monkeypatch.setattr(programs, "reports", made.reports)
         yield made
         assert await made.is_clean()
 
 
-async def test_the_slowest_node_decides_and_a_failed_one_is_named(actor):
-    actor.lags["c"] = 0.3
-    actor.states["d"] = {"waiting": {"reason": "ImagePullBackOff"}}
-    profile = await actor.measure()
+async def test_the_slowest_node_decides_and_a_failed_one_is_named(cluster):
+    cluster.lags["c"] = 0.3
+    cluster.states["d"] = {"waiting": {"reason": "ImagePullBackOff"}}
+    profile = await cluster.measure()
     assert (profile.nodes, profile.service.removal.samples) == (3, 9)
     assert profile.slowest_nodes[0].node == "c"
     assert profile.service.removal.max_s >= 0.3
     assert profile.recommended_sleep_s >= profile.service.removal.max_s + 1
     assert "d: pod d cannot run (ImagePullBackOff)" in to_text(profile)
     # The third round leaves the proxies idle for as long as the second took.
-    assert actor.added[3] - actor.deleted[1] >= 0.6
+    assert cluster.added[3] - cluster.deleted[1] >= 0.6
 
 
-async def test_what_a_prober_saw_before_it_vanished_counts(actor):
-    actor.lags["b"], actor.vanishing = 0.3, {"b"}
-    profile = await actor.measure()
+async def test_what_a_prober_saw_before_it_vanished_counts(cluster):
+    cluster.lags["b"], cluster.vanishing = 0.3, {"b"}
+    profile = await cluster.measure()
     assert (profile.unmeasured, profile.slowest_nodes[0].node) == ({"b": "it is gone"}, "b")
 
 
-async def test_a_node_that_never_follows_gives_no_result(actor):
-    actor.stuck = {"b"}
+async def test_a_node_that_never_follows_gives_no_result(cluster):
+    cluster.stuck = {"b"}
     with pytest.raises(Inconclusive, match="the prober on b did not follow a deletion within 3 s"):
-        await actor.measure(timeout=3)
+        await cluster.measure(timeout=3)
 
 
-async def test_nor_does_the_loss_of_half_of_the_probers(actor):
-    actor.vanishing = {"a", "b"}
+async def test_losing_half_of_the_probers_gives_no_result(cluster):
+    cluster.vanishing = {"a", "b"}
     with pytest.raises(Inconclusive, match="2 of 4 probers failed"):
-        await actor.measure()
+        await cluster.measure()
 
 
-async def test_nor_an_image_that_cannot_be_pulled(actor):
-    actor.states["responder"] = {"waiting": {"reason": "ImagePullBackOff"}}
+async def test_an_image_that_cannot_be_pulled_gives_no_result(cluster):
+    cluster.states["responder"] = {"waiting": {"reason": "ImagePullBackOff"}}
     with pytest.raises(Inconclusive, match=r"responder-\d cannot run.*--image"):
-        await actor.measure()
+        await cluster.measure()
 
 
-async def test_nor_a_lost_connection(actor, monkeypatch):
-    delete = actor.client.delete
+async def test_a_lost_connection_gives_no_result(cluster, monkeypatch):
+    delete = cluster.client.delete
 
     async def failing(kind, *arguments, **more):
         if kind is Pod:
             raise TransportError("no answer")
         return await delete(kind, *arguments, **more)
 
-    monkeypatch.setattr(actor.client, "delete", failing)
+    monkeypatch.setattr(cluster.client, "delete", failing)
     with pytest.raises(Inconclusive, match="no answer"):
-        await actor.measure()
+        await cluster.measure()
 
 
-async def test_it_waits_for_a_new_namespaces_service_account(actor, monkeypatch):
+async def test_it_waits_for_a_new_namespaces_service_account(cluster, monkeypatch):
     create, refusals = (
-        actor.client.create,
+        cluster.client.create,
         [Status(403, message='serviceaccount "default" not found')],
     )
 
@@ -195,8 +195,8 @@ async def test_it_waits_for_a_new_namespaces_service_account(actor, monkeypatch)
             raise Forbidden(refusals.pop())
         return await create(manifest, **more)
 
-    monkeypatch.setattr(actor.client, "create", early)
-    assert (await actor.measure()).nodes == 4
+    monkeypatch.setattr(cluster.client, "create", early)
+    assert (await cluster.measure()).nodes == 4
     assert not refusals
 
 
@@ -208,11 +208,13 @@ def node(name, ready="True", pool="web", **spec):
     )
 
 
-async def test_the_users_affinity_does_not_widen_the_sample(actor):
+async def test_the_users_affinity_does_not_widen_the_sample(cluster):
     term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-    await actor.measure(style=PodStyle(override={"spec": {"affinity": {"nodeAffinity": required}}}))
-    spec = Pod.from_dict(actor.template).spec
+    await cluster.measure(
+        style=PodStyle(override={"spec": {"affinity": {"nodeAffinity": required}}})
+    )
+    spec = Pod.from_dict(cluster.template).spec
     assert [name for name in [*NODES, "e"] if may_start(spec, node(name))] == NODES
 
 

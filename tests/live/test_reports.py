@@ -32,6 +32,6 @@ async def test_a_log_that_breaks_off_gives_each_report_once():
 
 
 @pytest.mark.parametrize(("log", "words"), [(FIRST + LAST, "rotated"), (FIRST, "it is gone")])
-async def test_a_log_with_a_part_missing_decides_nothing(log, words):
+async def test_a_log_with_a_part_missing_is_inconclusive(log, words):
     with pytest.raises(Inconclusive, match=words):
         await read(log)

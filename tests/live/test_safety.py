@@ -34,7 +34,7 @@ async def eventually(find):
     return found
 
 
-class Space:
+class RestrictedNamespace:
     """A namespace that admits only restricted pods, and a user who has the manual's Role."""
 
     def __init__(self, client, admin, folder):
@@ -84,9 +84,9 @@ class Space:
 @pytest.fixture
 async def space(real_control_plane_kubeconfig, tmp_path):
     async with Client.from_kubeconfig(real_control_plane_kubeconfig) as client:
-        made = Space(client, real_control_plane_kubeconfig, tmp_path)
-        yield made
-        made.kubectl("delete", "namespace", made.name, "--wait=false")
+        created = RestrictedNamespace(client, real_control_plane_kubeconfig, tmp_path)
+        yield created
+        created.kubectl("delete", "namespace", created.name, "--wait=false")
 
 
 async def test_the_manuals_role_runs_restricted_pods_and_ctrl_c_removes_all(space):
@@ -140,19 +140,19 @@ async def test_nothing_is_done_without_consent(space):
 async def test_kubernetes_removes_what_a_dead_lagproof_left_but_not_a_live_ones(space, monkeypatch):
     space.kubectl("create", "namespace", space.name)
 
-    def leave(name):
+    def open_run(name):
         return owned_resources.open_resources(
             space.client, name, space.name, PodStyle(), print, lease=4
         )
 
-    async def only_the_living():
+    async def only_the_live_runs_objects():
         return [each.metadata.name for each in await space.list(ConfigMap)] == ["alive-data"]
 
-    async with leave("alive") as alive:
+    async with open_run("alive") as alive:
         await alive.create(ConfigMap, "data", {})
         with monkeypatch.context() as killed:
             killed.setattr(owned_resources, "_removed", lambda *_: asyncio.sleep(0, True))
-            async with leave("dead") as dead:
+            async with open_run("dead") as dead:
                 await dead.create(ConfigMap, "data", {})
-        await eventually(only_the_living)
+        await eventually(only_the_live_runs_objects)
     await eventually(space.is_clean)

@@ -60,7 +60,7 @@ def test_an_override_merges_by_name_and_cannot_take_the_labels():
         ("metadata: {namespace: other}", "only `labels` and `annotations`"),
         ("metadata: {finalizers: [a/b]}", "only `labels` and `annotations`"),
         ("spec: {nodeSelector: {on: a}}", "Quote keys"),
-        ("spec: &loop {affinity: *loop}", "no alias loop"),
+        ("spec: &loop {affinity: *loop}", "alias loops"),
     ],
 )
 def test_an_override_that_would_escape_or_cannot_be_sent_is_refused(text, words, tmp_path):

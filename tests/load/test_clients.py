@@ -97,7 +97,7 @@ async def test_only_the_blind_client_writes_to_a_closed_connection(server, kind,
     assert (request.lost, request.reused, request.unread) == (lost, lost, lost)
 
 
-async def test_even_the_blind_client_heeds_connection_close(server):
+async def test_even_the_blind_client_obeys_connection_close(server):
     server.answer_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
     with client("blind", server.backend) as blind:
         await blind.send(0, LONG)
@@ -129,7 +129,7 @@ def test_a_request_carries_the_users_headers_and_body_as_text():
     assert str(target) == "POST /a b"
 
 
-async def test_the_canary_is_not_fooled_by_a_listener_that_no_longer_accepts():
+async def test_the_accept_probe_is_not_fooled_by_a_listener_that_no_longer_accepts():
     loop, now = asyncio.get_running_loop(), Clock()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)

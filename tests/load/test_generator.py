@@ -28,36 +28,36 @@ async def generator(server, clients=("fresh",), paths=("/",), rate=200):
 
 
 async def test_the_load_goes_on_while_nothing_is_answered_and_mixes_clients_and_requests(server):
-    async with generator(server, ["fresh", "keepalive"], ["/a", "/b"]) as (order, replies):
-        order(p.Send(3600))
+    async with generator(server, ["fresh", "keepalive"], ["/a", "/b"]) as (handle, replies):
+        handle(p.Send(3600))
         held = [await server.requests.get() for _ in range(40)]
         assert replies.empty()
         assert {(head.split()[1], b"close" in head) for head, _ in held} == {
             (path, close) for path in (b"/a", b"/b") for close in (True, False)
         }
-        order(p.Gone("a"))
+        handle(p.Gone("a"))
 
 
 async def test_it_does_not_finish_before_the_pool_has_met_its_dead_connections(servers):
     old, new = servers
     old.answer_all()
     new.answer_all()
-    async with generator(old, ["blind"]) as (order, replies):
-        order(p.Send(3600))
+    async with generator(old, ["blind"]) as (handle, replies):
+        handle(p.Send(3600))
         for _ in range(60):
             await replies.get()
-        order(p.Route([new.backend]))
+        handle(p.Route([new.backend]))
         await old.close_connections()
-        order(p.Gone("a"))
-        order(p.Finish())
+        handle(p.Gone("a"))
+        handle(p.Finish())
     sent = [replies.get_nowait() for _ in range(replies.qsize())]
     assert sent.pop() == p.Finished()
     assert sum(request.lost for request in sent) == len(old.writers) >= 30
 
 
 async def test_waiting_for_a_pod_outlasts_its_warm_up_and_counts_no_request(server):
-    async with generator(server) as (order, replies):
-        order(p.AwaitServing(3600))
+    async with generator(server) as (handle, replies):
+        handle(p.AwaitServing(3600))
         for answer in (COLD, COLD, OK):
             _, writer = await server.requests.get()
             assert replies.empty()
@@ -69,9 +69,9 @@ async def test_waiting_for_a_pod_outlasts_its_warm_up_and_counts_no_request(serv
 async def test_a_new_pod_is_asked_before_any_route_leads_to_it(servers, failures):
     old, new = servers
     old.answer_all()
-    async with generator(old) as (order, replies):
-        order(p.Send(3600))
-        order(p.ProbeNewPod(new.backend, 3600))
+    async with generator(old) as (handle, replies):
+        handle(p.Send(3600))
+        handle(p.ProbeNewPod(new.backend, 3600))
         for answer in [*[COLD] * failures, OK]:
             (await new.requests.get())[1].write(answer)
         while not isinstance(seen := await replies.get(), ServedFrom):
@@ -81,11 +81,11 @@ async def test_a_new_pod_is_asked_before_any_route_leads_to_it(servers, failures
 
 async def test_a_stop_signal_sets_the_schedules_phase(server):
     server.answer_all()
-    async with generator(server) as (order, replies):
-        order(p.Send(3600))
+    async with generator(server) as (handle, replies):
+        handle(p.Send(3600))
         first = await replies.get()
         signalled = first.at - first.late + 0.0035
-        order(p.Align(signalled))
+        handle(p.Align(signalled))
         aligned_at = Clock(EPOCH)()
         while (last := await replies.get()).at < aligned_at + 0.01 + last.late:
             assert not last.lost
@@ -94,8 +94,8 @@ async def test_a_stop_signal_sets_the_schedules_phase(server):
 
 async def test_a_pod_that_never_warms_up_is_named(server):
     server.listener.close()
-    async with generator(server) as (order, replies):
-        order(p.AwaitServing(0.09))
+    async with generator(server) as (handle, replies):
+        handle(p.AwaitServing(0.09))
         assert list((await replies.get()).silent) == ["a"]
 
 
@@ -104,30 +104,30 @@ async def test_running_out_of_descriptors_is_not_blamed_on_the_server(server, mo
         raise OSError(errno.EMFILE, "Too many open files")
 
     monkeypatch.setattr("lagproof.load.routes.Connection", exhausted)
-    async with generator(server) as (order, replies):
-        order(p.Send(3600))
+    async with generator(server) as (handle, replies):
+        handle(p.Send(3600))
         first = await replies.get()
     assert isinstance(first, InconclusiveReason)
-    assert "Too many open files" in first.reason
+    assert first.code == "load-failed"
 
 
 @pytest.mark.parametrize(
     ("client", "routed", "reached"),
     [("fresh", True, True), ("fresh", False, False), ("keepalive", False, True)],
 )
-async def test_a_request_meets_the_stop_signal_by_any_way_that_is_left(
+async def test_a_request_meets_the_stop_signal_by_a_route_or_a_pooled_connection(
     servers, client, routed, reached
 ):
     old, new = servers
     old.answer_all()
     new.answer_all()
-    async with generator(old, [client], rate=1) as (order, replies):
-        order(p.Send(3600))
+    async with generator(old, [client], rate=1) as (handle, replies):
+        handle(p.Send(3600))
         await replies.get()
-        order(p.Route([new.backend, old.backend] if routed else [new.backend]))
-        order(p.SendBeforeSignal("a"))
+        handle(p.Route([new.backend, old.backend] if routed else [new.backend]))
+        handle(p.SendBeforeSignal("a"))
     sent = [replies.get_nowait() for _ in range(replies.qsize())]
     assert p.SentBeforeSignal("a") in sent
-    # What is off the schedule is never late.
+    # The extra request is the one with no due time, so its `late` is 0.
     extra = [r for r in sent if isinstance(r, Request) and r.pod == "a" and not r.late]
     assert len(extra) == reached

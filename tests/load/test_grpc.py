@@ -16,7 +16,7 @@ from lagproof.load import methods
 from lagproof.load import protocol as p
 from lagproof.load.grpc import GrpcClient
 from lagproof.load.routes import Routes
-from lagproof.load.streams import Place
+from lagproof.load.streams import StreamSlot
 from lagproof.recording.facts import ClosedUnannounced, StreamEnded
 
 UNARY, STREAMING = p.Method(b"", streams=False), p.Method(b"", streams=True)
@@ -86,7 +86,7 @@ async def test_a_running_call_outlives_goaway_and_the_next_takes_a_new_connectio
 
 
 @pytest.mark.parametrize(("last", "lost"), [(0, False), (1, True)])
-async def test_a_call_is_sent_again_only_if_goaway_vouches_that_it_never_ran(last, lost):
+async def test_a_call_is_sent_again_only_if_goaway_says_that_it_never_ran(last, lost):
     async with scripted() as (backend, calls):
         with client(backend) as grpc:
             request, call = await begin(grpc, calls)
@@ -123,7 +123,7 @@ async def test_calls_share_a_channel_and_a_close_with_no_goaway_is_noted():
 async def test_how_a_stream_ends(path, goaway, code, ending, orderly):
     async with scripted() as (backend, calls):
         with client(backend, path, STREAMING) as grpc:
-            stay = asyncio.create_task(grpc.stay(0, 3600, Place()))
+            stay = asyncio.create_task(grpc.hold(0, 3600, StreamSlot()))
             (call := await calls.get()).begin()
             assert not (await grpc.replies.get()).lost
             if goaway is not None:

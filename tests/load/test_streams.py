@@ -25,7 +25,7 @@ def config(kind, target=None):
     return p.Configure(time.monotonic(), "web", 1, [kind], targets, [], streams=1)
 
 
-def welcome(head):
+def accept_stream(head):
     if not (key := re.search(rb"Sec-WebSocket-Key: (\S+)", head)):
         return CHUNKED
     return (
@@ -45,7 +45,7 @@ async def next_of(replies, kind, wanted=lambda _: True):
 
 
 @asynccontextmanager
-async def holding(kind, server, greeting=welcome):
+async def holding(kind, server, greeting=accept_stream):
     """Gives the server's end of one held stream."""
     replies = asyncio.Queue()
     async with asyncio.TaskGroup() as tasks:
@@ -93,12 +93,12 @@ async def test_an_event_stream_with_no_chunks_cannot_end_in_order(server):
 
 
 async def test_a_stream_to_a_removed_address_is_cut(server):
-    async with holding("websocket", server) as (order, replies, _):
-        order(p.Gone("a"))
+    async with holding("websocket", server) as (handle, replies, _):
+        handle(p.Gone("a"))
         assert (await next_of(replies, StreamEnded)).ending == "silence"
 
 
-async def test_a_reconnect_that_a_stale_route_leads_astray_is_lost(server):
+async def test_a_reconnect_that_a_stale_route_misdirects_is_lost(server):
     async with holding("websocket", server) as (_, replies, writer):
         server.listener.close()
         writer.write(close_frame(1012))
@@ -125,7 +125,7 @@ async def test_an_answer_that_is_no_stream_is_lost(server, kind, answer, outcome
     assert ((await visit).outcome, (await visit).status) == (outcome, status)
 
 
-async def test_a_websocket_sends_the_users_headers_and_message_and_says_goodbye():
+async def test_a_websocket_sends_the_users_headers_and_message_and_a_close_frame():
     from websockets.asyncio.server import serve
 
     seen = asyncio.Queue()

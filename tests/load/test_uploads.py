@@ -40,7 +40,7 @@ async def test_a_slow_upload_arrives_whole_and_takes_its_time():
     ("answer", "outcome"),
     [(b"", "closed"), (b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", "ok")],
 )
-async def test_a_server_that_ends_an_upload_early_had_taken_it_up(answer, outcome):
+async def test_a_server_that_ends_an_upload_early_had_read_the_request(answer, outcome):
     async def serve(_reader, writer):
         writer.write(answer)
 

@@ -1,4 +1,4 @@
-"""Which cluster is meant, and whether the user may do there all that a command needs."""
+"""Connects to the cluster that the user named, and checks their permissions there."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ from lagproof.load.limits import allow_many_sockets
 
 @dataclass(frozen=True)
 class Destination:
-    """A context that the user named. The current one is never assumed."""
+    """A kubeconfig context that the user named. The current context is never assumed."""
 
     context: str
     kubeconfig: str | None = None
@@ -27,7 +27,7 @@ class Destination:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Client]:
-        """A failure of the API that the block lets through becomes `Refused`."""
+        """Yields a client. An API error that escapes the block is raised as `Refused`."""
         allow_many_sockets()
         try:
             async with Client.from_kubeconfig(self._files(), self.context) as client:
@@ -43,6 +43,8 @@ class Destination:
 
 
 class Need(NamedTuple):
+    """RBAC permissions that a command needs on one resource."""
+
     kind: type[Object]
     verbs: str  # Separated by spaces.
     namespace: str = ""  # Empty for a cluster-wide kind, or for every namespace.
@@ -50,27 +52,27 @@ class Need(NamedTuple):
     name: str = ""
 
 
-class _Decision(Model):
+class _AccessReviewStatus(Model):
     allowed: bool = False
 
 
-class _Review(Object, kw_only=True):
+class _AccessReview(Object, kw_only=True):
     resource = Resource(
         "authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False
     )
 
     spec: dict[str, object]
-    status: _Decision = field(default_factory=_Decision)
+    status: _AccessReviewStatus = field(default_factory=_AccessReviewStatus)
 
 
 async def require(client: Client, needs: Iterable[Need], manual: str) -> None:
-    """Raises `Refused` with all that is missing, so that no run stops halfway for want of it."""
+    """Raises `Refused`, listing every missing permission, so that no run stops halfway."""
     needs = list(dict.fromkeys(needs))
     denied = await asyncio.gather(*(_denied(client, need) for need in needs))
-    lines = [_in_words(need, verbs) for need, verbs in zip(needs, denied, strict=True) if verbs]
+    lines = [_describe(need, verbs) for need, verbs in zip(needs, denied, strict=True) if verbs]
     if lines:
         listed = "".join(f"\n  {line}" for line in lines)
-        raise Refused(f"Nothing was changed. You may not:{listed}\n{manual} has the least RBAC.")
+        raise Refused(f"Nothing was changed. You lack permission to:{listed}\nSee {manual}.")
 
 
 async def _denied(client: Client, need: Need) -> list[str]:
@@ -83,13 +85,13 @@ async def _denied(client: Client, need: Need) -> list[str]:
     }
     denied = []
     for verb in need.verbs.split():
-        review = _Review(spec={"resourceAttributes": attributes | {"verb": verb}})
+        review = _AccessReview(spec={"resourceAttributes": attributes | {"verb": verb}})
         if not (await client.create(review)).status.allowed:
             denied.append(verb)
     return denied
 
 
-def _in_words(need: Need, verbs: list[str]) -> str:
+def _describe(need: Need, verbs: list[str]) -> str:
     what = "/".join(filter(None, (need.kind.resource.plural, need.subresource)))
     where = f"in namespace {need.namespace}" if need.namespace else "cluster-wide"
     return " ".join(filter(None, (", ".join(verbs), what, need.name, where)))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.load.protocol import Configure, Target
 from lagproof.recording.facts import ClientKind
 
@@ -94,11 +95,12 @@ class Load:
             self.streams,
         )
 
-    def unserved(self, why: str) -> tuple[str, str]:
-        """The reason and the remedy, for an address that never served."""
+    def unserved(self, why: str, *, untrusted: bool = False) -> Inconclusive:
+        """The error for an address that never served. `untrusted`: its certificate was rejected."""
         remedy = "Give a --url that this machine can reach, or send with --in-cluster 2."
-        if "certificate" in why:
+        if untrusted:
             remedy = "Give --cacert FILE, or the certificate's name as --header 'Host: NAME'."
         elif self.senders:
             remedy = "Give a --url that pods can reach, and that network policies let them."
-        return f"{self.address} never served ({why}), so nothing was restarted", remedy
+        reason = f"{self.address} never served ({why}), so nothing was restarted"
+        return Inconclusive("never-served", reason, remedy)

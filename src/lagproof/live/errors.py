@@ -1,5 +1,8 @@
-"""The error with which work on a real cluster is refused before it changes anything."""
+"""The error for bad input, a missing permission, or an object that the cluster rejects."""
 
 
 class Refused(Exception):
-    """The user must correct something first. The message says what, and how."""
+    """The command cannot run until the user corrects something, which the message names.
+
+    The CLI prints the message and exits with status 2.
+    """

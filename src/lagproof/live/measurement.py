@@ -31,30 +31,27 @@ from lagproof.runtime import Informer, background
 
 K = TypeVar("K", Pod, EndpointSlice)
 
-_SLACK = 0.25  # Seconds added to a pause, for the error of the times that it comes from.
-_NAMED = 3
+_SLACK = 0.25  # Seconds added to a pause, to allow for error in the measured times.
+_NODES_NAMED = 3
 
 
 async def measure(
-    client: Client, stage: ProbeResources, context: str, say: Callable[[str], None]
+    client: Client, resources: ProbeResources, context: str, notify: Callable[[str], None]
 ) -> Profile:
     """Raises `Refused` if the cluster rejects what it is given, and otherwise `Inconclusive`."""
-    options = stage.options
+    name, options = resources.name, resources.options
     try:
-        async with open_resources(
-            client, stage.name, options.namespace, options.style, say
-        ) as made:
-            service = await build(made, stage)
+        async with open_resources(client, name, options.namespace, options.style, notify) as owned:
+            service = await build(owned, resources)
             if options.url:
                 address = f"{service.spec.cluster_ip}, port {PORT}"
-                say(f"--url must lead to Service {made.namespace}/{SERVICE} ({address}).")
-            measurement = _Measurement(made, stage, say)
-            async with asyncio.timeout(stage.limit):
+                notify(f"--url must lead to Service {owned.namespace}/{SERVICE} ({address}).")
+            measurement = _Measurement(owned, resources, notify)
+            async with asyncio.timeout(resources.limit):
                 await measurement.run()
     except TimeoutError:
-        raise Inconclusive(
-            "timeout", f"the run took more than {stage.limit} s", "Raise --timeout."
-        ) from None
+        reason = f"the run took more than {resources.limit} s"
+        raise Inconclusive("timeout", reason, "Raise --timeout.") from None
     except AlreadyExists as error:
         raise Refused(f"{error}. Is another measurement running in that namespace?") from None
     except (Forbidden, Invalid) as error:
@@ -62,116 +59,118 @@ async def measure(
     except KubeError as error:
         if isinstance(error, NotFound) and error.details.kind == "namespaces":
             raise Refused(f"{error}. Create it, or leave out --namespace.") from None
-        raise Inconclusive(
-            "api-server-lost", f"a request to the API server failed: {error}", "Measure again."
-        ) from None
-    return summary(stage, context, measurement.probers, measurement.rounds)
-
-
-def summary(stage: ProbeResources, context: str, probers: Probers, rounds: list[Round]) -> Profile:
-    """What a prober saw before it failed still counts: it may have been the slowest."""
-    service = samples.lags(list(probers.nodes.values()), rounds)
-    ingress = samples.lags([probers.url], rounds) if stage.options.url else None
-    return Profile(
-        schema=SCHEMA,
-        context=context,
-        measured_at=now().strftime("%Y-%m-%dT%H:%M:%SZ"),
-        nodes=len(probers.active),
-        cluster_nodes=stage.cluster_nodes,
-        service=service,
-        ingress=ingress,
-        recommended_sleep_s=sleep_for(max(way.removal.max_s for way in (service, ingress) if way)),
-        slowest_nodes=samples.slowest(probers.nodes, rounds),
-        unmeasured=dict(sorted(probers.unmeasured.items())),
-    )
+        reason = f"a request to the API server failed: {error}"
+        raise Inconclusive("api-server-lost", reason, "Measure again.") from None
+    return measurement.profile(context)
 
 
 class _Measurement:
     def __init__(
-        self, made: OwnedResources, stage: ProbeResources, say: Callable[[str], None]
+        self, owned: OwnedResources, resources: ProbeResources, notify: Callable[[str], None]
     ) -> None:
         self._changed = asyncio.Event()
-        self.probers = Probers(made.client, stage, self._changed.set)
+        self.probers = Probers(owned.client, resources, self._changed.set)
         self.rounds: list[Round] = []
-        self._client, self._namespace = made.client, made.namespace
-        self._stage = stage
-        self._say = say
+        self._client, self._namespace = owned.client, owned.namespace
+        self._resources, self._options = resources, resources.options
+        self._notify = notify
 
         def informer(kind: type[K], role: str) -> Informer[K]:
-            made_here = Informer(
-                made.client, kind, namespace=made.namespace, labels=made.labels(role)
-            )
-            made_here.subscribe(lambda _: self._changed.set())
-            return made_here
+            labels = owned.labels(role)
+            created = Informer(owned.client, kind, namespace=owned.namespace, labels=labels)
+            created.subscribe(lambda _: self._changed.set())
+            return created
 
         self._responders = informer(Pod, "responder")
-        self._daemons = informer(Pod, "prober")
-        self._slices = informer(EndpointSlice, "service")  # A slice has its Service's labels.
+        self._prober_pods = informer(Pod, "prober")
+        # An EndpointSlice has its Service's labels.
+        self._slices = informer(EndpointSlice, "service")
 
     async def run(self) -> None:
-        options = self._stage.options
         async with (
             background() as start,
             self._responders.running(),
             self._slices.running(),
-            self._daemons.running(),
+            self._prober_pods.running(),
         ):
-            self._daemons.subscribe(lambda change: self.probers.meet(change.new, start))
-            self._say("Starting the pods.")
+            self._prober_pods.subscribe(lambda change: self.probers.on_pod(change.new, start))
+            self._notify("Starting the pods.")
             await self._start()
             await self._route_to(0)
-            if options.url:
-                start(self.probers.probe(options.url))
-            await self._followed(0)
-            for old in range(options.rounds):
+            if self._options.url:
+                start(self.probers.probe(self._options.url))
+            await self._wait_for_routes(0)
+            for old in range(self._options.rounds):
                 if old and old % 2 == 0:
                     await asyncio.sleep(self._pause())
                 await self._replace(old)
 
+    def profile(self, context: str) -> Profile:
+        """What a prober saw before it failed still counts, since it may have been the slowest."""
+        probers, rounds = self.probers, self.rounds
+        service = samples.lags(list(probers.nodes.values()), rounds)
+        ingress = samples.lags([probers.url], rounds) if self._options.url else None
+        slowest = max(lags.removal.max_s for lags in (service, ingress) if lags)
+        return Profile(
+            schema=SCHEMA,
+            context=context,
+            measured_at=now().strftime("%Y-%m-%dT%H:%M:%SZ"),
+            nodes=len(probers.active),
+            cluster_nodes=self._resources.cluster_nodes,
+            service=service,
+            ingress=ingress,
+            recommended_sleep_s=sleep_for(slowest),
+            slowest_nodes=samples.slowest(probers.nodes, rounds),
+            unmeasured=dict(sorted(probers.unmeasured.items())),
+        )
+
     async def _start(self) -> None:
         def silent() -> list[str]:
-            return [node for node, each in self.probers.active.items() if not each.heard]
+            return [node for node, each in self.probers.active.items() if not each.has_reported]
 
         def unready() -> list[str]:
             pods = self._responders.store.objects()
             ready = {pod.metadata.name for pod in pods if programs.has_started(pod) and pod.ready}
-            names = map(self._stage.responder, range(self._stage.options.rounds + 1))
+            names = map(self._resources.responder, range(self._options.rounds + 1))
             return [name for name in names if name not in ready]
 
         await self._until(lambda: not unready() and not silent())
         if late := unready():
             pods = [p for p in self._responders.store.objects() if p.metadata.name == late[0]]
-            reason = f"pod {late[0]} was not ready {self._in_time} ({_why_waiting(pods)})"
+            reason = f"pod {late[0]} was not ready {self._within_timeout} ({_why_waiting(pods)})"
             raise Inconclusive("helper-pod-failed", reason, f"Raise --timeout. {programs.REMEDY}")
         for node in silent():
-            self.probers.give_up_on(node, f"no report came {self._in_time}")
+            self.probers.mark_unmeasured(node, f"no report came {self._within_timeout}")
 
     async def _replace(self, old: int) -> None:
-        """As a rollout does it: the new pod causes a sync, and the deletion comes just after."""
+        """Replaces a responder as a rollout does: the deletion follows the new pod's sync."""
         added = await self._route_to(old + 1)
-        self.rounds.append(this := Round(old, added, deleted=time.monotonic()))
-        await self._client.delete(Pod, self._stage.responder(old), namespace=self._namespace)
-        await self._followed(old + 1)
-        lags = [lag for each in self.probers.active.values() for lag in each.removals([this])]
-        through = "".join(
-            f", {lag:.2f} s through --url" for lag in self.probers.url.removals([this])
-        )
-        self._say(f"Round {old + 1} of {self._stage.options.rounds}: {max(lags):.2f} s{through}")
+        self.rounds.append(current := Round(old, added, deleted=time.monotonic()))
+        await self._client.delete(Pod, self._resources.responder(old), namespace=self._namespace)
+        await self._wait_for_routes(old + 1)
+        lags = [lag for each in self.probers.active.values() for lag in each.removals([current])]
+        results = [f"{max(lags):.2f} s"]
+        results += (f"{lag:.2f} s through --url" for lag in self.probers.url.removals([current]))
+        self._notify(f"Round {old + 1} of {self._options.rounds}: {', '.join(results)}")
 
     def _pause(self) -> float:
-        """How long until every proxy's floor has passed, so that it syncs at once for a new pod.
+        """Seconds until every proxy's minSyncPeriod has passed, so that it will sync at once.
 
-        The last two rounds had no pause between them. They ended with two different syncs, and no
-        two syncs are less than a floor apart.
+        The last two rounds had no pause between them, and each ended with a sync. Two syncs are at
+        least minSyncPeriod apart, so the time between those two is an upper bound on it.
         """
         first, second = (each.old for each in self.rounds[-2:])
         ends = [(each.left(first), each.left(second)) for each in self.probers.active.values()]
-        over = max(2 * end - before for before, end in ends if before and end)
-        return min(over + _SLACK - time.monotonic(), self._stage.options.timeout)
+        idle_at = max(2 * end - before for before, end in ends if before and end)
+        return min(idle_at + _SLACK - time.monotonic(), self._options.timeout)
 
     async def _route_to(self, number: int) -> float:
-        """Returns once a slice has the responder: a sooner deletion could share that change."""
-        name, began = self._stage.responder(number), time.monotonic()
+        """Adds a responder to the Service, and returns when that was requested.
+
+        Waits until an EndpointSlice lists it: an earlier deletion could be batched into that
+        update.
+        """
+        name, began = self._resources.responder(number), time.monotonic()
 
         def listed() -> bool:
             endpoints = (e for each in self._slices.store.objects() for e in each.endpoints)
@@ -180,40 +179,36 @@ class _Measurement:
         patch = {"metadata": {"labels": ROUTED}}
         await self._client.patch(Pod, name, patch, namespace=self._namespace)
         if not await self._until(listed):
-            reason = f"no EndpointSlice was seen to list pod {name} {self._in_time}"
-            raise Inconclusive(
-                "timeout", reason, "See that the control plane is well, or raise --timeout."
-            )
+            reason = f"no EndpointSlice was seen to list pod {name} {self._within_timeout}"
+            remedy = "Check the control plane's health, or raise --timeout."
+            raise Inconclusive("timeout", reason, remedy)
         return began
 
-    async def _followed(self, number: int) -> None:
-        """Until every way leads to this responder and to no earlier one."""
+    async def _wait_for_routes(self, number: int) -> None:
+        """Waits until every prober, and --url, reaches this responder and no earlier one."""
         probers = self.probers
 
         def behind() -> list[str]:
             return [node for node, each in probers.active.items() if not each.reaches_only(number)]
 
         def url_followed() -> bool:
-            return not self._stage.options.url or probers.url.reaches_only(number)
+            return not self._options.url or probers.url.reaches_only(number)
 
         if await self._until(lambda: not behind() and url_followed()):
             return
         what = "follow a deletion" if number else f"reach Service {SERVICE}"
+        failure = f"did not {what} {self._within_timeout}"
         if nodes := behind():
-            raise Inconclusive(
-                "timeout",
-                f"{_some(nodes)} did not {what} {self._in_time}",
-                "Look at the proxy there and at network policies, or raise --timeout.",
-            )
-        raise Inconclusive(
-            "timeout",
-            f"--url did not {what} {self._in_time} ({probers.url_fault or 'it still answers'})",
-            f"Route it to port {PORT} of that Service in {self._namespace}, or raise --timeout.",
-        )
+            reason = f"{_name_probers(nodes)} {failure}"
+            remedy = "Check kube-proxy there and the network policies"
+        else:
+            reason = f"--url {failure} ({probers.url_fault or 'it still answers'})"
+            remedy = f"Route it to port {PORT} of that Service in {self._namespace}"
+        raise Inconclusive("timeout", reason, f"{remedy}, or raise --timeout.")
 
     async def _until(self, done: Callable[[], bool]) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._stage.options.timeout):
+            async with asyncio.timeout(self._options.timeout):
                 while True:
                     self._changed.clear()
                     self.probers.check()
@@ -223,8 +218,8 @@ class _Measurement:
         return False
 
     @property
-    def _in_time(self) -> str:
-        return f"within {self._stage.options.timeout:g} s"
+    def _within_timeout(self) -> str:
+        return f"within {self._options.timeout:g} s"
 
 
 def _why_waiting(pods: Collection[Pod]) -> str:
@@ -239,6 +234,6 @@ def _why_waiting(pods: Collection[Pod]) -> str:
     return "it is gone"
 
 
-def _some(nodes: list[str]) -> str:
-    more = f" and {len(nodes) - _NAMED} more" if len(nodes) > _NAMED else ""
-    return f"the prober on {', '.join(nodes[:_NAMED])}{more}"
+def _name_probers(nodes: list[str]) -> str:
+    more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+    return f"the prober on {', '.join(nodes[:_NODES_NAMED])}{more}"

@@ -1,7 +1,8 @@
-"""All that a run creates: labelled, removed at the end, and removed by Kubernetes if we cannot.
+"""The objects that a run creates. They are removed at the end, by Kubernetes if lagproof dies.
 
-One Job with no pods, the anchor, owns the rest. Its deadline is put off for as long as lagproof
-lives. Once that passes, Kubernetes fails the Job, deletes it, and collects what it owned.
+One Job with no pods, the anchor, owns all the others. lagproof keeps extending the Job's
+activeDeadlineSeconds. Once that passes, Kubernetes fails the Job, deletes it, and garbage-collects
+what it owned.
 """
 
 import asyncio
@@ -32,7 +33,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 RUN = "app.kubernetes.io/instance"
 ROLE = "app.kubernetes.io/component"
 LEASE = 60  # Seconds for which the objects outlive a lagproof that was killed.
-_REMOVAL = 4  # Within the time that Ctrl-C allows.
+_DELETE_TIMEOUT = 4  # Seconds. It must fit in the clean-up time after Ctrl-C.
 
 
 def new_name(command: str) -> str:
@@ -40,7 +41,7 @@ def new_name(command: str) -> str:
 
 
 def needs(namespace: str, *, own_namespace: bool = False) -> list[Need]:
-    """Beside `create` for each kind that is created. Only the anchor is ever deleted."""
+    """The permissions for the anchor. Callers add `create` for each kind that they create."""
     anchor = Need(Job, "create patch delete", namespace)
     return [anchor, Need(Namespace, "create delete")] if own_namespace else [anchor]
 
@@ -60,7 +61,7 @@ class OwnedResources:
         return self.style.template(self.labels(role), *layers)
 
     async def create(self, kind: type[T], role: str, body: Json) -> T:
-        """Named after the run and the role, unless `body` has a name."""
+        """Creates an object that the anchor owns. Its name is RUN-ROLE, unless `body` gives one."""
         metadata = {
             "name": f"{self.name}-{role}",
             "labels": self.labels(role),
@@ -71,7 +72,7 @@ class OwnedResources:
         created = await self.client.create(manifest, namespace=self.namespace)
         return created if isinstance(created, kind) else kind.from_dict(created.to_dict())
 
-    async def _anchor(self, lease: int) -> None:
+    async def _create_anchor(self, lease: int) -> None:
         spec = {
             "parallelism": 0,
             "completions": 1,
@@ -83,12 +84,13 @@ class OwnedResources:
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": self.name}
         self._owners = [owner | {"uid": job.metadata.uid}]
 
-    async def _renew(self, lease: int) -> None:
+    async def _extend_deadline(self, lease: int) -> None:
         began = time.monotonic()
         while True:
             await asyncio.sleep(lease / 4)
             patch = {"spec": {"activeDeadlineSeconds": round(time.monotonic() - began) + lease}}
-            with suppress(KubeError):  # If it goes on, the pods go, and the run sees that.
+            # If this keeps failing, the pods are removed, which the run notices.
+            with suppress(KubeError):
                 await self.client.patch(Job, self.name, patch, namespace=self.namespace)
 
 
@@ -101,26 +103,26 @@ async def open_resources(
     warn: Callable[[str], None],
     lease: int = LEASE,
 ) -> AsyncIterator[OwnedResources]:
-    """With no namespace, it makes one called `name`. After a SIGKILL that stays, empty."""
-    made = OwnedResources(client, name, namespace or name, style)
+    """With no `namespace`, creates one called `name`. A SIGKILL leaves that behind, empty."""
+    owned = OwnedResources(client, name, namespace or name, style)
     root: type[Object] = Job if namespace else Namespace
-    exists = True  # Even if no answer comes: the write may have happened.
+    exists = True  # A create that gets no answer may still have been applied.
     try:
         try:
             if namespace:
-                await made._anchor(lease)
+                await owned._create_anchor(lease)
             else:
-                await made.create(Namespace, "namespace", {"metadata": {"name": name}})
+                await owned.create(Namespace, "namespace", {"metadata": {"name": name}})
         except (AlreadyExists, Forbidden):
             exists = False
             raise
         if not namespace:
-            await made._anchor(lease)
+            await owned._create_anchor(lease)
         async with background() as start:
-            start(made._renew(lease))
-            yield made
+            start(owned._extend_deadline(lease))
+            yield owned
     finally:
-        if exists and not await _removed(made, root):
+        if exists and not await _removed(owned, root):
             where = f" --namespace {namespace}" if namespace else ""
             warn(
                 f"Could not remove {name}. Its pods stop by themselves within {lease} s. To make "
@@ -128,14 +130,14 @@ async def open_resources(
             )
 
 
-async def _removed(made: OwnedResources, kind: type[Object]) -> bool:
+async def _removed(owned: OwnedResources, kind: type[Object]) -> bool:
     deletion = asyncio.ensure_future(
-        made.client.delete(kind, made.name, namespace=made.namespace, propagation="Background")
+        owned.client.delete(kind, owned.name, namespace=owned.namespace, propagation="Background")
     )
     try:
-        await asyncio.wait([deletion], timeout=_REMOVAL)
-    except asyncio.CancelledError:  # A first Ctrl-C may come just now.
-        await asyncio.wait([deletion], timeout=_REMOVAL)
+        await asyncio.wait([deletion], timeout=_DELETE_TIMEOUT)
+    except asyncio.CancelledError:  # A Ctrl-C that arrives just now must not stop the deletion.
+        await asyncio.wait([deletion], timeout=_DELETE_TIMEOUT)
         raise
     finally:
         late = deletion.cancel()

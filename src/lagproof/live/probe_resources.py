@@ -15,18 +15,18 @@ from lagproof.live.errors import Refused
 from lagproof.live.owned_resources import OwnedResources
 from lagproof.live.templates import CONTAINER, PodStyle, merged
 
-SERVICE = "lagproof-measure"  # Fixed, so that a route to it can be made beforehand.
+SERVICE = "lagproof-measure"  # A fixed name, so that an Ingress for it can be created beforehand.
 ROUTED = {"lagproof/routed": "true"}  # The label that puts a responder in the Service.
 PORT = 80
 URL_RATE = 20
-_LISTEN = 8080
+_TARGET_PORT = 8080
 _ATTEMPTS = 20
-_RATE_EACH, _RATE_IN_ALL = 100, 1000  # Connections a second. One responder may get them all.
+_RATE_PER_PROBER, _TOTAL_RATE = 100, 1000  # Connections a second. One responder may get them all.
 
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureOptions:
-    namespace: str | None = None  # None makes one.
+    namespace: str | None = None  # If None, a new namespace is created.
     style: PodStyle
     url: str | None = None
     nodes: int = 25
@@ -43,11 +43,11 @@ class ProbeResources:
 
     @property
     def rate(self) -> float:
-        return min(_RATE_EACH, _RATE_IN_ALL / len(self.nodes))
+        return min(_RATE_PER_PROBER, _TOTAL_RATE / len(self.nodes))
 
     @property
     def limit(self) -> int:
-        """Seconds that a run can take: three steps to begin, and at most two for each round."""
+        """The longest a run can take, in seconds: three steps to start, and two for each round."""
         return round(self.options.timeout * (3 + 2 * self.options.rounds))
 
     def responder(self, number: int) -> str:
@@ -55,9 +55,9 @@ class ProbeResources:
 
     def steps(self) -> list[str]:
         options = self.options
-        place = f"use namespace {options.namespace}"
+        namespace = f"use namespace {options.namespace}"
         return [
-            place if options.namespace else f"create namespace {self.name}",
+            namespace if options.namespace else f"create namespace {self.name}",
             f"create there Service {SERVICE}, {options.rounds + 1} responder pods, a DaemonSet of "
             f"probers on {len(self.nodes)} of {self.cluster_nodes} nodes (image "
             f"{options.style.image}), two ConfigMaps, and a Job with no pods that owns them all",
@@ -81,7 +81,7 @@ def needs(namespace: str, *, own_namespace: bool) -> list[Need]:
 
 
 async def plan(client: Client, options: MeasureOptions) -> ProbeResources:
-    """Changes nothing. Raises `Refused`."""
+    """Checks permissions and samples the nodes, without changing anything. Raises `Refused`."""
     name = owned_resources.new_name("measure")
     wanted = needs(options.namespace or name, own_namespace=not options.namespace)
     await require(client, wanted, "docs/measure.md")
@@ -89,57 +89,56 @@ async def plan(client: Client, options: MeasureOptions) -> ProbeResources:
 
 
 async def sample(client: Client, style: PodStyle, most: int) -> tuple[list[str], int]:
-    """Some of the nodes that can run a prober, and how many nodes there are in all."""
+    """A random sample of the nodes that can run a prober, and the cluster's node count."""
     try:
         pod = msgspec.convert(style.template({})["spec"], PodSpec)
     except msgspec.ValidationError as error:
-        raise Refused(f"--pod-template: its spec is not a pod's: {error}.") from None
-    fit, count = [], 0
+        raise Refused(f"--pod-template: it is not a valid pod spec: {error}.") from None
+    eligible, count = [], 0
     async for page in client.pages(Node):
         count += len(page.raw)
-        fit += [node.metadata.name for node in page.items if _works(node) and may_start(pod, node)]
-    if not fit:
+        nodes = filter(_is_schedulable, page.items)
+        eligible += [node.metadata.name for node in nodes if may_start(pod, node)]
+    if not eligible:
         raise Refused(
-            f"Nothing was changed: none of the {count} nodes is a ready Linux node that takes "
+            f"Nothing was changed: none of the {count} nodes is a ready Linux node that can run "
             "lagproof's pods. Give tolerations or another nodeSelector with --pod-template."
         )
-    return sorted(random.sample(fit, min(most, len(fit)))), count
+    return sorted(random.sample(eligible, min(most, len(eligible)))), count
 
 
-def _works(node: Node) -> bool:
+def _is_schedulable(node: Node) -> bool:
     ready = find_condition(node.status.conditions, "Ready")
     return ready is not None and ready.status == "True" and not node.spec.unschedulable
 
 
-async def build(made: OwnedResources, stage: ProbeResources) -> Service:
-    """All responders start now, outside the Service, so that no start disturbs a round."""
+async def build(owned: OwnedResources, resources: ProbeResources) -> Service:
+    """Creates everything. All responders start now, unrouted, so no start disturbs a round."""
     spec = {
-        "selector": made.labels("responder") | ROUTED,
-        "ports": [{"name": "http", "port": PORT, "targetPort": _LISTEN}],
+        "selector": owned.labels("responder") | ROUTED,
+        "ports": [{"name": "http", "port": PORT, "targetPort": _TARGET_PORT}],
     }
-    service = await made.create(Service, "service", {"metadata": {"name": SERVICE}, "spec": spec})
-    settings = {"run": stage.name, "host": service.spec.cluster_ip, "port": PORT}
-    listen = [None, _LISTEN]  # On every address.
-    probing, responding = await asyncio.gather(
-        programs.install(made, "prober", settings | {"rate": stage.rate}, limit=stage.limit),
-        programs.install(made, "responder", settings | {"listen": listen}, limit=stage.limit),
-    )
-    for number in range(stage.options.rounds + 1):
-        template = made.template("responder", responding, _responder(stage, number))
-        await _create_pod(made, merged(template, {"metadata": {"name": stage.responder(number)}}))
-    daemons = {
-        "selector": {"matchLabels": made.labels("prober")},
-        "template": _confined(made.template("prober", probing), stage.nodes),
+    service = await owned.create(Service, "service", {"metadata": {"name": SERVICE}, "spec": spec})
+    settings = {"run": resources.name, "host": service.spec.cluster_ip, "port": PORT}
+    settings |= {"rate": resources.rate, "listen": [None, _TARGET_PORT]}  # On every address.
+    probing = await programs.install(owned, "prober", settings, limit=resources.limit)
+    responding = await programs.install(owned, "responder", settings, limit=resources.limit)
+    for number in range(resources.options.rounds + 1):
+        pod = owned.template("responder", responding, _responder(resources, number))
+        await _create_pod(owned, pod)
+    daemon_set = {
+        "selector": {"matchLabels": owned.labels("prober")},
+        "template": _restricted_to(owned.template("prober", probing), resources.nodes),
     }
-    await made.create(DaemonSet, "prober", {"spec": daemons})
+    await owned.create(DaemonSet, "prober", {"spec": daemon_set})
     return service
 
 
-async def _create_pod(made: OwnedResources, pod: Json) -> None:
-    """A new namespace refuses pods until a controller has given it its service account."""
+async def _create_pod(owned: OwnedResources, pod: Json) -> None:
+    """Retries, since a new namespace rejects pods until its default ServiceAccount exists."""
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            await made.create(Pod, "responder", pod)
+            await owned.create(Pod, "responder", pod)
             return
         except Forbidden as error:
             if not attempts_left or 'serviceaccount "default" not found' not in error.message:
@@ -147,30 +146,34 @@ async def _create_pod(made: OwnedResources, pod: Json) -> None:
         await asyncio.sleep(0.5)
 
 
-def _responder(stage: ProbeResources, number: int) -> Json:
+def _responder(resources: ProbeResources, number: int) -> Json:
     container = {
         "name": CONTAINER,
         "env": [{"name": "RESPONDER", "value": str(number)}],
-        "ports": [{"name": "http", "containerPort": _LISTEN}],
-        # Only a startup probe: one that failed later would change the routes.
+        "ports": [{"name": "http", "containerPort": _TARGET_PORT}],
+        # No readiness probe, since one that failed later would change the routes.
         "startupProbe": {
-            "tcpSocket": {"port": _LISTEN},
+            "tcpSocket": {"port": _TARGET_PORT},
             "periodSeconds": 1,
-            "failureThreshold": stage.limit,
+            "failureThreshold": resources.limit,
         },
     }
-    spec = {"restartPolicy": "Never", "terminationGracePeriodSeconds": stage.limit}
-    return {"spec": spec | {"containers": [container]}}
+    spec = {"restartPolicy": "Never", "terminationGracePeriodSeconds": resources.limit}
+    metadata = {"name": resources.responder(number)}
+    return {"metadata": metadata, "spec": spec | {"containers": [container]}}
 
 
-def _confined(template: Json, nodes: list[str]) -> Json:
-    """The nodes meet any terms of the user's already. Left in, those would widen the sample."""
+def _restricted_to(template: Json, nodes: list[str]) -> Json:
+    """Replaces the template's required node affinity with exactly these nodes.
+
+    They already satisfy the user's terms. Terms are ORed, so keeping those would widen the sample.
+    """
 
     def required(value: Json | None) -> Json:
         affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": value}}
         return {"spec": {"affinity": affinity}}
 
-    terms = [  # A field's requirement takes only one value.
+    terms = [  # matchFields takes only one value.
         {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         for node in nodes
     ]

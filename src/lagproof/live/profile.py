@@ -1,4 +1,4 @@
-"""What `measure` saves and `--lag-profile` reads. Only ever add fields, with defaults."""
+"""The lag profile: `measure` writes it, `--lag-profile` reads it. New fields need defaults."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,7 +23,7 @@ class Spread(msgspec.Struct, frozen=True):
 
 class Lags(msgspec.Struct, frozen=True):
     removal: Spread  # From a pod's deletion until no new connection reached it.
-    addition: Spread  # From a ready pod's joining the Service until one did.
+    addition: Spread  # From a Ready pod's joining the Service until a connection reached it.
 
 
 class SlowNode(msgspec.Struct, frozen=True):
@@ -35,7 +35,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     schema: int
     context: str
     measured_at: str
-    nodes: int  # That were measured.
+    nodes: int  # How many nodes were measured.
     cluster_nodes: int
     service: Lags
     ingress: Lags | None = None

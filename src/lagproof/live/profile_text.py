@@ -1,4 +1,4 @@
-"""A lag profile, for the terminal."""
+"""Formats a lag profile for the terminal."""
 
 from lagproof.live.profile import Profile, Spread
 
@@ -6,17 +6,17 @@ _SHOWN = 5
 
 
 def to_text(profile: Profile) -> str:
-    ways = {"Service": profile.service, "--url": profile.ingress}
+    paths = {"Service": profile.service, "--url": profile.ingress}
     lines = [
         f"Route lag in context {profile.context}, from {profile.nodes:,} of "
         f"{profile.cluster_nodes:,} nodes, in seconds",
         "",
         f"{'':38}{'least':>7}{'median':>8}{'90%':>8}{'most':>8}{'samples':>9}",
     ]
-    for way, lags in ways.items():
+    for path, lags in paths.items():
         if lags:
-            lines.append(_row(f"{way}: a deleted pod was reached for", lags.removal))
-            lines.append(_row(f"{way}: a new pod was reached after", lags.addition))
+            lines.append(_row(f"{path}: a deleted pod was reached for", lags.removal))
+            lines.append(_row(f"{path}: a new pod was reached after", lags.addition))
     lines += ["", "Slowest nodes to drop a deleted pod"]
     lines += [f"{each.max_s:7.2f} s  {each.node}" for each in profile.slowest_nodes]
     if missed := list(profile.unmeasured.items()):

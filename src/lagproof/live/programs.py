@@ -1,4 +1,4 @@
-"""Gets a program of `in_cluster` into a stock Python image, and what it reports out again.
+"""Runs a program of `in_cluster` in a stock Python image, and reads its reports.
 
 The source goes in a ConfigMap. Reports come back through the pod's log, which needs no open port.
 """
@@ -18,7 +18,7 @@ from lagproof.live.templates import CONTAINER
 
 _HOME = "/lagproof"
 _RETRIES = 5
-_HOPELESS = (
+_FATAL_REASONS = (
     *("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CrashLoopBackOff"),
     *("CreateContainerConfigError", "CreateContainerError", "RunContainerError"),
 )
@@ -34,62 +34,53 @@ def needs(namespace: str, *, secret: bool = False) -> list[Need]:
 
 
 async def install(
-    made: OwnedResources, program: str, settings: Json, *, limit: float, secret: bool = False
+    owned: OwnedResources, program: str, settings: Json, *, limit: float, secret: bool = False
 ) -> Json:
-    """Returns the layer of a pod template that runs `in_cluster/PROGRAM.py`, for `limit` s at most.
+    """Creates the ConfigMap, and returns the part of a pod template that runs the program.
 
-    With `secret`, the settings go in a Secret. The program's name is the objects' role.
+    It runs for at most `limit` seconds. With `secret`, the settings go in a Secret. `program` is
+    also the objects' component label.
     """
     folder = resources.files("lagproof.live.in_cluster")
     files = {each.name: each.read_text() for each in folder.iterdir() if each.name.endswith(".py")}
-    given = {"settings.json": json.dumps(settings | {"limit": limit})}
-    data = files if secret else files | given
-    source = await made.create(ConfigMap, program, {"immutable": True, "data": data})
+    config = {"settings.json": json.dumps(settings | {"limit": limit})}
+    data = files if secret else files | config
+    source = await owned.create(ConfigMap, program, {"immutable": True, "data": data})
     sources = [{"configMap": {"name": source.metadata.name}}]
     if secret:
-        kept = await made.create(Secret, program, {"immutable": True, "stringData": given})
-        sources.append({"secret": {"name": kept.metadata.name}})
+        stored = await owned.create(Secret, program, {"immutable": True, "stringData": config})
+        sources.append({"secret": {"name": stored.metadata.name}})
+    mount = f"{_HOME}/in_cluster"
     container = {
         "name": CONTAINER,
-        "command": [
-            "python3",
-            "-B",
-            "-m",
-            f"in_cluster.{program}",
-            f"{_HOME}/in_cluster/settings.json",
-        ],
+        "command": ["python3", "-B", "-m", f"in_cluster.{program}", f"{mount}/settings.json"],
         "workingDir": _HOME,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [
-            {"name": "lagproof", "mountPath": f"{_HOME}/in_cluster", "readOnly": True}
-        ],
+        "volumeMounts": [{"name": "lagproof", "mountPath": mount, "readOnly": True}],
     }
     volume = {"name": "lagproof", "projected": {"sources": sources}}
     return {"spec": {"containers": [container], "volumes": [volume]}}
 
 
 def has_started(pod: Pod) -> bool:
-    """Whether its log can be read. Raises `Inconclusive` if waiting for that is pointless."""
+    """Whether the pod's log can be read yet. Raises `Inconclusive` if the pod cannot run."""
     for status in pod.status.container_statuses:
         if status.name == CONTAINER:
             waiting, ended = status.state.waiting, status.state.terminated
-            if waiting and waiting.reason in _HOPELESS:
+            if waiting and waiting.reason in _FATAL_REASONS:
                 why = f"{waiting.reason}: {waiting.message}"
             elif ended and ended.exit_code:
                 last = ended.message.strip().rpartition("\n")[2]
                 why = f"{ended.reason}, code {ended.exit_code}: {'' if MARK in last else last}"
             else:
                 return waiting is None
-            raise Inconclusive(
-                "helper-pod-failed",
-                f"pod {pod.metadata.name} cannot run ({why.strip(': ')})",
-                REMEDY,
-            )
+            reason = f"pod {pod.metadata.name} cannot run ({why.strip(': ')})"
+            raise Inconclusive("helper-pod-failed", reason, REMEDY)
     return False
 
 
 async def reports(client: Client, pod: Pod) -> AsyncIterator[Json]:
-    """Each report once and in order, until the program's last. Raises `Inconclusive` at a gap."""
+    """Yields each report once and in order. Raises `Inconclusive` if any is missing."""
     meta, expected, failures = pod.metadata, 0, 0
     while True:
         why = "its log ended early"
@@ -101,9 +92,8 @@ async def reports(client: Client, pod: Pod) -> AsyncIterator[Json]:
                     number, report = json.loads(line[len(MARK) :])
                     if number > expected:
                         reason = f"part of the log of pod {meta.name} was rotated away"
-                        raise Inconclusive(
-                            "helper-pod-failed", reason, "Make the run shorter or lighter."
-                        )
+                        remedy = "Make the run shorter or lighter."
+                        raise Inconclusive("helper-pod-failed", reason, remedy)
                     if number == expected:
                         if report is None:
                             return
@@ -114,9 +104,6 @@ async def reports(client: Client, pod: Pod) -> AsyncIterator[Json]:
         except (KubeError, ValueError) as error:
             why = str(error)
         if (failures := failures + 1) > _RETRIES:
-            raise Inconclusive(
-                "helper-pod-failed",
-                f"the results of pod {meta.name} are incomplete: {why}",
-                "Run again.",
-            )
+            reason = f"the results of pod {meta.name} are incomplete: {why}"
+            raise Inconclusive("helper-pod-failed", reason, "Run again.")
         await asyncio.sleep(0.2 * failures)

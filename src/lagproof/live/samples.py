@@ -1,4 +1,4 @@
-"""Puts what the probers saw on lagproof's clock, and merges it into distributions. No I/O."""
+"""Converts the probers' times to lagproof's clock, and computes the lags' distributions."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ import msgspec
 from lagproof.kube.meta import Json
 from lagproof.live.profile import Lags, SlowNode, Spread
 
-_NEARBY = 30  # Seconds. Over longer, two clocks' rates would begin to tell.
+_DRIFT_WINDOW = 30  # Seconds. Over a longer time, clock drift would matter.
 _SLOWEST = 5
 
 
@@ -30,21 +30,21 @@ class _State(msgspec.Struct):
 class Samples:
     """One prober's reports.
 
-    Each says what its clock showed, and arrives somewhat later. The one that came fastest relates
-    the two clocks. So how they are set cancels out, and what is left, that report's time on the
-    way, can only lengthen a lag.
+    Each carries the prober's time, and arrives somewhat later. The report that arrived fastest
+    gives the offset between the two clocks, so it does not matter how either is set. The remaining
+    error is that report's delivery time, which can only make a lag look longer.
     """
 
     def __init__(self) -> None:
         self._state = _State()
         self._offsets: list[tuple[float, float]] = []
 
-    def hear(self, report: Json, arrived: float) -> None:
+    def add(self, report: Json, arrived: float) -> None:
         self._state = msgspec.convert(report, _State, str_keys=True, strict=False)
         self._offsets.append((self._state.now, arrived - self._state.now))
 
     @property
-    def heard(self) -> bool:
+    def has_reported(self) -> bool:
         return bool(self._offsets)
 
     def reaches_only(self, responder: int) -> bool:
@@ -52,10 +52,10 @@ class Samples:
         return responder in state.reached and all(n in state.left for n in range(responder))
 
     def reached(self, responder: int) -> float | None:
-        return self._ours(self._state.reached.get(responder))
+        return self._local_time(self._state.reached.get(responder))
 
     def left(self, responder: int) -> float | None:
-        return self._ours(self._state.left.get(responder))
+        return self._local_time(self._state.left.get(responder))
 
     def removals(self, rounds: Iterable[Round]) -> list[float]:
         return _delays((each.deleted, self.left(each.old)) for each in rounds)
@@ -63,11 +63,11 @@ class Samples:
     def additions(self, rounds: Iterable[Round]) -> list[float]:
         return _delays((each.added, self.reached(each.old + 1)) for each in rounds)
 
-    def _ours(self, theirs: float | None) -> float | None:
-        if theirs is None:
+    def _local_time(self, prober_time: float | None) -> float | None:
+        if prober_time is None:
             return None
-        nearby = [offset for at, offset in self._offsets if abs(at - theirs) <= _NEARBY]
-        return theirs + min(nearby or [offset for _, offset in self._offsets])
+        nearby = [offset for at, offset in self._offsets if abs(at - prober_time) <= _DRIFT_WINDOW]
+        return prober_time + min(nearby or [offset for _, offset in self._offsets])
 
 
 def _delays(pairs: Iterable[tuple[float, float | None]]) -> list[float]:

@@ -1,4 +1,4 @@
-"""The pods that lagproof runs: restricted by default, and open to a private cluster's needs."""
+"""The template of lagproof's own pods, and the user's --pod-template that is merged into it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,13 +22,13 @@ class PodStyle:
     override: Json = field(default_factory=dict)
 
     def template(self, labels: dict[str, str], *layers: Json) -> Json:
-        """Meets the restricted Pod Security level. Each layer is part of a template too."""
+        """A template that meets the restricted Pod Security level, with `layers` merged into it."""
         container = {
             "name": CONTAINER,
             "image": self.image,
             "resources": {
                 "requests": {"cpu": "50m", "memory": "32Mi"},
-                "limits": {"memory": "256Mi"},  # None on CPU: throttling would spoil the timing.
+                "limits": {"memory": "256Mi"},  # No CPU limit: throttling would distort the timing.
             },
             "securityContext": {
                 "allowPrivilegeEscalation": False,
@@ -50,7 +50,7 @@ class PodStyle:
                 },
             }
         }
-        # The labels come last: selectors and the clean-up rest on them.
+        # The labels are merged last, since selectors and the clean-up depend on them.
         for layer in (*layers, self.override, {"metadata": {"labels": labels}}):
             template = merged(template, layer)
         return template
@@ -83,8 +83,9 @@ def read_override(name: str) -> Json:
         raise Refused(f"{name}:{mark.line + 1 if mark else 1}: broken YAML. {_EXAMPLE}") from None
     fits = isinstance(override, dict) and override and override.keys() <= {"metadata", "spec"}
     if not (fits and all(isinstance(part, dict) for part in override.values())):
-        raise Refused(f"{name}:1: only `metadata` and `spec` may stand at the top. {_EXAMPLE}")
-    # A namespace, an owner or a finalizer would put a pod beyond the consent and the clean-up.
+        raise Refused(f"{name}:1: only `metadata` and `spec` may be top-level keys. {_EXAMPLE}")
+    # A namespace, owner or finalizer could take a pod outside what the user agreed to, or keep it
+    # from being cleaned up.
     given = {key for key, value in override.get("metadata", {}).items() if value is not None}
     if not given <= {"labels", "annotations"}:
         raise Refused(f"{name}:1: `metadata` may hold only `labels` and `annotations`.")
@@ -92,7 +93,7 @@ def read_override(name: str) -> Json:
         msgspec.json.encode(override)
     except (TypeError, RecursionError):
         raise Refused(
-            f"{name}:1: it has no form in JSON. Quote keys such as `on`, and let no alias loop."
+            f"{name}:1: it cannot be sent as JSON. Quote keys such as `on`, and remove alias loops."
         ) from None
     containers = override.get("spec", {}).get("containers", [])
     if not _holds_mappings(containers) or not all(each.get("name") for each in containers):

@@ -23,7 +23,7 @@ from lagproof.kube import (
     TransportError,
     now,
 )
-from lagproof.live import job_load, outside, owned_resources, programs
+from lagproof.live import job_load, local_load, owned_resources, programs
 from lagproof.live.access import Need, require
 from lagproof.live.address import Load
 from lagproof.live.errors import Refused
@@ -203,7 +203,7 @@ class Verification:
                 )
                 sending = job_load.sending(task.load, self._recorder, made, task.timeout)
             else:
-                sending = outside.sending(task.load, self._recorder)
+                sending = local_load.sending(task.load, self._recorder)
             start = await stack.enter_async_context(background())
             start(self._ping())
             await self._seen.begin(start)

@@ -1,4 +1,4 @@
-"""A watch that hides no outage. An informer would catch up, but with the times all wrong."""
+"""A watch that fails on an outage. An informer would catch up, and record wrong times."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -13,19 +13,20 @@ async def follow(
     client: Client,
     kind: type[T],
     namespace: str,
-    tell: Callable[[T, bool], None],
+    on_change: Callable[[T, bool], None],
     *,
     labels: Labels = "",
     fields: str = "",
     present: bool = True,
 ) -> Coroutine[Any, Any, None]:
-    """Tells of each object that is `present`, and returns the task that tells of the changes.
+    """Lists the objects, and returns a coroutine that watches them and may raise `KubeError`.
 
-    `tell` also gets whether the object is gone. The task raises `KubeError`.
+    `on_change` gets each object and whether it was deleted. With `present`, it also gets the
+    objects of the first list.
     """
     listing = await client.list(kind, namespace=namespace, labels=labels, fields=fields)
     for each in listing.items if present else ():
-        tell(each, False)
+        on_change(each, False)
 
     async def changes(version: str) -> None:
         while True:
@@ -40,7 +41,7 @@ async def follow(
                 async for event in events:
                     version = event.resource_version
                     if event.type != "BOOKMARK":
-                        tell(event.object, event.type == "DELETED")
-            await asyncio.sleep(0.05)  # Servers and gateways end watches in good order, too.
+                        on_change(event.object, event.type == "DELETED")
+            await asyncio.sleep(0.05)  # API servers and gateways routinely end watches.
 
     return changes(listing.resource_version)

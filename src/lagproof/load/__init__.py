@@ -1,1 +1,1 @@
-"""Open-loop load with no retries. It runs in a process of its own."""
+"""The load generator: requests on a fixed schedule, never retried, from a separate process."""

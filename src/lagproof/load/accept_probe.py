@@ -1,4 +1,4 @@
-"""Measures how long a deleted pod still takes new connections, whatever the rules say by then."""
+"""Measures how long a deleted pod still accepts connections, whether or not it is routed."""
 
 import asyncio
 from contextlib import closing, suppress
@@ -10,27 +10,28 @@ from lagproof.recording.facts import AcceptedUntil
 from lagproof.recording.recorder import Clock
 
 _INTERVAL = 0.02
-_FOREVER = 86400
-_KNOCK = b"OPTIONS * HTTP/1.1\r\nHost: lagproof\r\nConnection: close\r\n\r\n"  # Names no resource.
+# `*` names no resource, so the request runs none of the application's handlers.
+_OPTIONS = b"OPTIONS * HTTP/1.1\r\nHost: lagproof\r\nConnection: close\r\n\r\n"
 
 
 async def watch(
     backend: Backend, routes: Routes, now: Clock, *, published: bool = False
 ) -> AcceptedUntil:
-    """Connections carry no request and go one at a time, so they add no work to the server.
+    """Opens empty connections, one at a time, until the pod stops accepting them.
 
-    A connect alone proves nothing: the kernel completes it for a server that has stopped
-    accepting. Such a connection is reset in the end, where an accepted one is closed. Behind a
-    `published` port all are closed alike, so there it takes a request, and any answer to it.
+    A successful connect proves nothing: the kernel completes it even if the server no longer calls
+    accept(). Such a connection is eventually reset, whereas an accepted one is closed. A container
+    engine's `published` port closes both kinds alike, so there the probe sends a request, and takes
+    any answer as proof.
     """
     accepted = now()
     while backend.pod not in routes.gone:
         opened = now()
         try:
             with closing(Connection(backend)) as connection:
-                async with routes.patience(backend.pod, _FOREVER):
+                async with routes.timeout(backend.pod, None):
                     await connection.open()
-                    await (_knock(connection) if published else connection.hang_up())
+                    await (_send_options(connection) if published else connection.close_and_wait())
         except OSError:
             return AcceptedUntil(accepted, backend.pod, turned_away=opened)
         accepted = opened
@@ -38,8 +39,8 @@ async def watch(
     return AcceptedUntil(accepted, backend.pod)
 
 
-async def _knock(connection: Connection) -> None:
-    if not (await connection.write(_KNOCK) and await connection.read()):
+async def _send_options(connection: Connection) -> None:
+    if not (await connection.write(_OPTIONS) and await connection.read()):
         raise ConnectionRefusedError
     with suppress(OSError):
-        await connection.hang_up()
+        await connection.close_and_wait()

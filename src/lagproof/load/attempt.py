@@ -1,6 +1,5 @@
-"""What every client does alike: one try, on one connection, that ends as one `Request`."""
+"""The base of all clients: one attempt, on one connection, recorded as one `Request`."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,15 +7,13 @@ from dataclasses import dataclass
 import msgspec
 
 from lagproof.load.connection import Answer, Connection
-from lagproof.load.dialing import Unreached, dial
+from lagproof.load.dialing import ConnectFailed, dial
 from lagproof.load.protocol import Backend, Configure, Reply
 from lagproof.load.routes import Hop, Routes
 from lagproof.recording.facts import ClientKind, Request
 from lagproof.recording.recorder import Clock
 
-POOL_SIZE = 30
-
-Talk = Callable[[Connection], Awaitable[Answer]]
+Exchange = Callable[[Connection], Awaitable[Answer]]
 
 
 @dataclass(slots=True)
@@ -25,32 +22,31 @@ class Attempt:
     began: float
     timeout: float
     due: float | None = None
-    to: Backend | None = None  # A pod to ask directly, whatever the routes say.
+    to: Backend | None = None  # Send straight to this pod, bypassing the routes.
     held: bool = False  # It opens a stream that is to stay open.
     connection: Connection | None = None
     reused: bool = False
-    backend: Backend | None = None  # Where it went.
+    backend: Backend | None = None  # The pod that the connection led to.
 
 
+@dataclass(eq=False)
 class BaseClient(ABC):
-    def __init__(
-        self,
-        kind: ClientKind,
-        config: Configure,
-        routes: Routes,
-        reply: Callable[[Reply], None] = lambda _: None,
-    ) -> None:
-        self.kind = kind
-        self._config = config
-        self._routes = routes
-        self._reply = reply
-        self._now = Clock(config.epoch)
+    kind: ClientKind
+    _config: Configure
+    _routes: Routes
+    _reply: Callable[[Reply], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self._now = Clock(self._config.epoch)
 
     @abstractmethod
     async def send(
         self, target: int, timeout: float, *, due: float | None = None, to: Backend | None = None
     ) -> Request:
-        """One attempt, through the routes unless `to` is given. Raises only our own `OSError`s."""
+        """Sends one request, through the routes unless `to` is given.
+
+        Raises `OSError` only for a local fault, such as running out of file descriptors.
+        """
 
     def streams(self, target: int) -> bool:
         return False
@@ -61,35 +57,29 @@ class BaseClient(ABC):
     def close(self) -> None:  # noqa: B027 (only a pool has anything to close)
         pass
 
-    def bring_forward(self, pod: str) -> bool:
+    def prefer_connection_to(self, pod: str) -> bool:
         """Make the next request use an open connection to this pod, if there is one."""
         return False
 
-    def _pool_size(self) -> int:
-        # No connection idles for over a second, or a server's keep-alive limit would end it
-        # and hide what the rollout does.
-        lanes = [kind for _, kind in self._config.lanes()]
-        return min(POOL_SIZE, math.ceil(self._config.rate * lanes.count(self.kind) / len(lanes)))
-
-    async def _try(self, attempt: Attempt, talk: Talk) -> Answer:
-        """Connects, unless the attempt has a connection. The caller closes it."""
+    async def _attempt(self, attempt: Attempt, exchange: Exchange) -> Answer:
+        """Connects if need be, and runs `exchange`. The caller closes the connection."""
         try:
             if attempt.connection is None:
-                lane = (self, attempt.target, attempt.held)
-                attempt.connection = await dial(self._routes, lane, attempt.timeout, attempt.to)
+                key = (self, attempt.target, attempt.held)
+                attempt.connection = await dial(self._routes, key, attempt.timeout, attempt.to)
             attempt.backend = attempt.connection.backend
             left = attempt.began + attempt.timeout - self._now()
-            async with self._routes.patience(attempt.backend.pod, left):
-                return await talk(attempt.connection)
-        except Unreached as failure:
+            async with self._routes.timeout(attempt.backend.pod, left):
+                return await exchange(attempt.connection)
+        except ConnectFailed as failure:
             attempt.backend = failure.backend
             return failure.answer
         except (TimeoutError, ConnectionError) as error:
             return Answer.of(error)
 
-    def _conclude(self, attempt: Attempt, answer: Answer, *, kept: bool = False) -> Request:
+    def _to_request(self, attempt: Attempt, answer: Answer, *, kept: bool = False) -> Request:
         status = answer.status
-        failed = status and status >= 400 and status not in self._config.expected
+        failed = status is not None and status >= 400 and status not in self._config.expected
         request = Request(
             at=attempt.began,
             ended=self._now(),
@@ -109,11 +99,15 @@ class BaseClient(ABC):
             held=attempt.held,
         )
         port = attempt.connection.port if attempt.connection else 0
-        return _beyond(request, hop) if (hop := self._routes.hops.pop(port, None)) else request
+        return (
+            _as_seen_by_ingress(request, hop)
+            if (hop := self._routes.hops.pop(port, None))
+            else request
+        )
 
 
-def _beyond(request: Request, hop: Hop) -> Request:
-    """The request as it was between the ingress and the pod."""
+def _as_seen_by_ingress(request: Request, hop: Hop) -> Request:
+    """Replaces the client's side of a request with what happened between ingress and pod."""
     return msgspec.structs.replace(
         request,
         outcome=hop.outcome or request.outcome,
@@ -122,6 +116,6 @@ def _beyond(request: Request, hop: Hop) -> Request:
         reused=hop.reused,
         status=None if hop.outcome else request.status,
         unread=hop.unread,
-        kept=False,  # The ingress lets go of a pod's connections along with its route.
+        kept=False,  # The ingress closes its connections to a pod that leaves its endpoint list.
         gateway_status=hop.status,
     )

@@ -1,4 +1,4 @@
-"""One HTTP/2 connection that carries gRPC calls, and hides neither GOAWAY nor a close."""
+"""One HTTP/2 connection for gRPC calls. Unlike a gRPC library, it exposes GOAWAY and closes."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -24,14 +24,14 @@ class Call:
     id: int
     unsent: memoryview
     half_closes: bool
-    body: bytearray | None = None  # Kept only where it is wanted.
-    headers: dict[bytes, bytes] = field(default_factory=dict)  # And the trailers.
+    body: bytearray | None = None  # Collected only if the caller sets it.
+    headers: dict[bytes, bytes] = field(default_factory=dict)  # Includes the trailers.
     outcome: Outcome | None = None  # "ok" once the server has ended it, with any status.
-    untouched: bool = False  # The server vouched that it never began on it.
+    unprocessed: bool = False  # The server said that it never began the call.
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def until(self, done: Callable[[], object] = lambda: False) -> None:
-        """Or until it has ended."""
+        """Waits until `done` holds or the call has ended."""
         while not (self.outcome or done()):
             self.changed.clear()
             await self.changed.wait()
@@ -47,8 +47,9 @@ class Call:
 class Channel(asyncio.Protocol):
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self.greeted = False  # The kernel completes a connect, but only a server sends SETTINGS.
-        self.goaway: int | None = None  # The error code of the first one; 0 is graceful.
+        # Proves that a server accepted the connection, not just the kernel.
+        self.got_settings = False
+        self.goaway: int | None = None  # The first GOAWAY's error code; 0 is graceful.
         self.closed = False
         self.on_unannounced_close: Callable[[], None] = lambda: None
         self._h2 = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding=None))
@@ -73,7 +74,7 @@ class Channel(asyncio.Protocol):
         framed = memoryview(b"\0" + len(message).to_bytes(4) + message)
         call = Call(self._h2.get_next_available_stream_id(), framed, half_closes)
         if self.closed or self.goaway is not None:
-            call.outcome, call.untouched = "closed", self.goaway is not None
+            call.outcome, call.unprocessed = "closed", self.goaway is not None
             return call
         self._calls[call.id] = call
         self._h2.send_headers(call.id, headers)
@@ -104,7 +105,7 @@ class Channel(asyncio.Protocol):
         self._h2.initiate_connection()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self.greeted and not self.closed and self.goaway is None:
+        if self.got_settings and not self.closed and self.goaway is None:
             self.on_unannounced_close()
         self.close("reset" if exc else "closed")
 
@@ -113,34 +114,34 @@ class Channel(asyncio.Protocol):
         received += data
         try:
             while len(received) >= _FRAME_HEAD and not self.closed:
-                if not self.greeted and received[3] not in (_SETTINGS, _GOAWAY):
+                if not self.got_settings and received[3] not in (_SETTINGS, _GOAWAY):
                     raise h2.exceptions.ProtocolError
                 if len(received) < (size := _FRAME_HEAD + int.from_bytes(received[:3])):
                     break
                 frame = bytes(received[:size])
                 del received[:size]
-                self.greeted = True
-                if frame[3] == _GOAWAY:  # h2 would refuse the answers that may follow it.
-                    self._go_away(frame[_FRAME_HEAD:])
+                self.got_settings = True
+                if frame[3] == _GOAWAY:  # h2 would reject the responses that may follow a GOAWAY.
+                    self._on_goaway(frame[_FRAME_HEAD:])
                 else:
                     for event in self._h2.receive_data(frame):
-                        self._note(event)
+                        self._on_event(event)
             self._flush()
         except h2.exceptions.ProtocolError:
             self.close("malformed")
 
-    def _go_away(self, payload: bytes) -> None:
+    def _on_goaway(self, payload: bytes) -> None:
         last = int.from_bytes(payload[:4]) & 0x7FFFFFFF
         if self.goaway is None:
             self.goaway = int.from_bytes(payload[4:8])
         for call in list(self._calls.values()):
             call.changed.set()
             if call.id > last:
-                call.untouched = True
+                call.unprocessed = True
                 self._end(call, "closed")
         self.retire()
 
-    def _note(self, event: h2.events.Event) -> None:
+    def _on_event(self, event: h2.events.Event) -> None:
         if isinstance(event, h2.events.DataReceived):
             self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
         if (call := self._calls.get(getattr(event, "stream_id", 0))) is None:
@@ -156,7 +157,7 @@ class Channel(asyncio.Protocol):
                     self._reset(call)
                 self._end(call, "ok")
             case h2.events.StreamReset():
-                call.untouched = event.error_code == h2.errors.ErrorCodes.REFUSED_STREAM
+                call.unprocessed = event.error_code == h2.errors.ErrorCodes.REFUSED_STREAM
                 self._end(call, "reset")
 
     def _reset(self, call: Call) -> None:

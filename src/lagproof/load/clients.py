@@ -1,41 +1,37 @@
-"""Ways to use HTTP/1.1 connections: a new one each time, a pool that looks, one that does not."""
+"""The HTTP/1.1 clients.
 
-from collections.abc import Callable
+`fresh` opens a connection for each request. `keepalive` has a pool, and checks that a connection is
+still open before it writes. `blind` has a pool, and does not check.
+"""
 
 from lagproof.load.attempt import Attempt, BaseClient
 from lagproof.load.connection import Answer, Connection, Upload
 from lagproof.load.pool import Pool
-from lagproof.load.protocol import Backend, Configure, Reply
-from lagproof.load.routes import Routes
-from lagproof.recording.facts import ClientKind, ClosedUnannounced, Request
+from lagproof.load.protocol import Backend
+from lagproof.recording.facts import ClosedUnannounced, Request
 
 
 class Client(BaseClient):
-    def __init__(
-        self,
-        kind: ClientKind,
-        config: Configure,
-        routes: Routes,
-        reply: Callable[[Reply], None] = lambda _: None,
-    ) -> None:
-        super().__init__(kind, config, routes, reply)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kind, config = self.kind, self._config
         self._requests = [t.encode(config.host, close=kind == "fresh") for t in config.targets]
         self._uploads = [
             Upload(len(t.body), config.upload_time) if t.body and config.upload_time else None
             for t in config.targets
         ]
-        places = 0 if kind == "fresh" else self._pool_size()
-        self._pool: Pool[Connection] = Pool([None] * places)
+        slots = 0 if kind == "fresh" else config.pool_size(kind)
+        self._pool: Pool[Connection] = Pool([None] * slots)
 
     def holds_dead_connections(self) -> bool:
-        return any(held and held.backend.pod in self._routes.gone for held in self._pool)
+        return any(each and each.backend.pod in self._routes.gone for each in self._pool)
 
     def close(self) -> None:
         self._pool.close()
 
-    def bring_forward(self, pod: str) -> bool:
-        return self._pool.bring_forward(
-            lambda held: held.backend.pod == pod and not held.is_dropped()
+    def prefer_connection_to(self, pod: str) -> bool:
+        return self._pool.move_to_front(
+            lambda each: each.backend.pod == pod and not each.is_dropped()
         )
 
     async def send(
@@ -43,7 +39,7 @@ class Client(BaseClient):
     ) -> Request:
         attempt = Attempt(target, self._now(), timeout, due, to)
         connection = self._pool.popleft() if self._pool else None
-        # The blind client looks too, but only so that the recording can say what it ran into.
+        # The blind client checks too, but only to record that the server never read the request.
         dropped = connection is not None and connection.is_dropped()
         if connection and dropped and self.kind == "keepalive":
             self._reply(ClosedUnannounced(attempt.began, connection.backend.pod, self.kind))
@@ -53,13 +49,13 @@ class Client(BaseClient):
         request, upload = self._requests[target], self._uploads[target]
         answer = Answer("closed")
         try:
-            answer = await self._try(attempt, lambda open_: open_.exchange(request, upload))
+            answer = await self._attempt(attempt, lambda opened: opened.exchange(request, upload))
         finally:
-            self._give_back(attempt.connection, reusable=answer.reusable)
+            self._release(attempt.connection, reusable=answer.reusable)
         answer.unread |= dropped
-        return self._conclude(attempt, answer, kept=answer.reusable and self.kind != "fresh")
+        return self._to_request(attempt, answer, kept=answer.reusable and self.kind != "fresh")
 
-    def _give_back(self, connection: Connection | None, *, reusable: bool) -> None:
+    def _release(self, connection: Connection | None, *, reusable: bool) -> None:
         pooled = self.kind != "fresh"
         if connection and not (pooled and reusable):
             connection.close()

@@ -1,4 +1,4 @@
-"""One connection, and HTTP/1.1 over it, on a bare socket. A full client would hide its closes."""
+"""One TCP connection, and HTTP/1.1 over it. An HTTP library would hide the server's closes."""
 
 import asyncio
 import errno
@@ -17,18 +17,19 @@ from lagproof.recording.facts import Outcome
 
 _numbers = itertools.count(1)
 _UPLOAD_STEP = 0.1
-_READ = 65536
+_READ_SIZE = 65536
 
 
 @dataclass
 class Answer:
-    outcome: Outcome  # "ok" for any whole response; the caller judges the status.
+    outcome: Outcome  # "ok" for any complete response; the caller judges the status.
     status: int | None = None
     reusable: bool = False
     unread: bool = False
     unframed: int | None = None
     detail: str = ""
-    untouched: bool = False  # The server vouched that it never began, so it may be sent again.
+    # The server said that it never began the request, so it may be resent.
+    unprocessed: bool = False
 
     @classmethod
     def of(cls, error: TimeoutError | ConnectionError) -> "Answer":
@@ -47,7 +48,7 @@ class Upload(NamedTuple):
 
 
 class Response:
-    """Follows one response through httptools' callbacks, and only counts its body."""
+    """Parses one response through httptools' callbacks. The body is counted, not kept."""
 
     def __init__(self, *, bodiless: bool) -> None:
         self._parser = httptools.HttpResponseParser(self)
@@ -63,8 +64,9 @@ class Response:
     def ends_at_close(self) -> bool:
         return self.status is not None and not self._framed
 
-    def on_header(self, name: bytes, _value: bytes) -> None:
-        self._framed |= name.lower() in (b"content-length", b"transfer-encoding")
+    def on_header(self, name: bytes, value: bytes) -> None:
+        chunked = name.lower() == b"transfer-encoding" and b"chunked" in value.lower()
+        self._framed |= chunked or name.lower() == b"content-length"
 
     def on_headers_complete(self) -> None:
         if self.status is None and (status := self._parser.get_status_code()) >= 200:
@@ -83,18 +85,18 @@ class Connection:
     def __init__(self, backend: Backend, family: int = socket.AF_INET) -> None:
         self.backend = backend
         self.number = next(_numbers)
-        self.port = 0  # Its own, once it has begun to connect.
+        self.port = 0  # The local port, set by `start_connect`.
         self._address = (backend.host, backend.port)
-        self._connecting: int | None = None  # What `connect` said.
-        self._streak = 0
+        self._connecting: int | None = None  # The error number that `connect` returned.
+        self._reads = 0
         self._loop = asyncio.get_running_loop()
         self._socket = socket.socket(family)
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._transport: asyncio.Transport | None = None
 
-    def begin(self) -> int:
-        """Sends the SYN, and returns its own port. `open` then waits for the answer."""
+    def start_connect(self) -> int:
+        """Sends the SYN, and returns the local port. `open` then waits for the handshake."""
         with suppress(BlockingIOError):
             self._socket.connect(self._address)
         self._connecting = errno.EINPROGRESS
@@ -102,7 +104,10 @@ class Connection:
         return self.port
 
     def opens_at_once(self) -> bool:
-        """Within one machine it mostly does, and to wait would cost more than to connect."""
+        """Whether the handshake is already over, as it usually is within one machine.
+
+        Waiting for it through the event loop would cost more CPU than the connect itself.
+        """
         if self._connecting is None:
             self._connecting = self._socket.connect_ex(self._address)
         try:
@@ -129,11 +134,11 @@ class Connection:
         (self._transport or self._socket).close()
 
     async def hand_to(self, protocol: asyncio.Protocol) -> None:
-        """For a protocol in which either side may speak at any time."""
+        """Hands the socket to a protocol in which either side may send at any time: HTTP/2."""
         self._transport, _ = await self._loop.create_connection(lambda: protocol, sock=self._socket)
 
     async def write(self, data: bytes) -> bool:
-        """Whether it all went. A server may answer and close before it has read a large body."""
+        """Whether all was sent. A server may answer and close before it has read a large body."""
         try:
             await self._loop.sock_sendall(self._socket, data)
         except OSError:
@@ -141,22 +146,22 @@ class Connection:
         return True
 
     async def read(self) -> bytes:
-        data = await self._loop.sock_recv(self._socket, _READ)
-        self._streak += 1
-        if len(data) == _READ or self._streak % 16 == 0:
+        data = await self._loop.sock_recv(self._socket, _READ_SIZE)
+        self._reads += 1
+        if len(data) == _READ_SIZE or self._reads % 16 == 0:
             await asyncio.sleep(0)  # A fast download must not hold up the schedule.
         return data
 
-    def last_words(self, data: bytes) -> None:
+    def write_nowait(self, data: bytes) -> None:
         with suppress(OSError):
             self._socket.send(data)
 
     def was_reset(self) -> bool:
-        """Bytes that reach a closed socket are answered with a reset."""
+        """Whether the server reset the connection, as it does if data reaches a closed socket."""
         return self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0
 
     def is_dropped(self) -> bool:
-        """Whether the server has closed this idle connection, or spoken out of turn."""
+        """Whether the server has closed this idle connection, or sent data nobody asked for."""
         try:
             self._socket.recv(1, socket.MSG_PEEK)
         except BlockingIOError:
@@ -165,8 +170,8 @@ class Connection:
             pass
         return True
 
-    async def hang_up(self) -> None:
-        """Say nothing, and wait for the server's close. Only a server that accepts can do that."""
+    async def close_and_wait(self) -> None:
+        """Half-closes, and waits for the server's close, which shows that it called accept()."""
         self._socket.shutdown(socket.SHUT_WR)
         while await self._loop.sock_recv(self._socket, 4096):
             pass
@@ -176,17 +181,17 @@ class Connection:
         sent = await self.write(request[: -upload.size] if upload else request)
         if not (upload and sent):
             return await self._receive(response, sent=sent)
-        # Listening all the while tells a server that gave up from one that never read.
-        rest = asyncio.create_task(self._trickle(request[-upload.size :], upload.seconds))
+        # Reading during the upload tells a server that gave up from one that never read.
+        rest = asyncio.create_task(self._upload_slowly(request[-upload.size :], upload.seconds))
         try:
             answer = await self._receive(response, sent=True)
             answer.reusable &= rest.done() and rest.result()
             return answer
         finally:
             rest.cancel()
-            await asyncio.wait([rest])  # It must let go of the socket before that is closed.
+            await asyncio.wait([rest])  # The task must stop using the socket before that is closed.
 
-    async def _trickle(self, body: bytes, seconds: float) -> bool:
+    async def _upload_slowly(self, body: bytes, seconds: float) -> bool:
         pieces = min(len(body), math.ceil(seconds / _UPLOAD_STEP))
         for n in range(pieces):
             await asyncio.sleep(seconds / pieces)
@@ -195,17 +200,19 @@ class Connection:
         return True
 
     async def _receive(self, response: Response, *, sent: bool) -> Answer:
-        heard = False
+        received_any = False
         try:
             while not response.complete:
                 if not (data := await self.read()):
                     if response.ends_at_close:
                         return Answer("ok", response.status, unframed=response.size)
-                    return Answer("closed", unread=not heard and (self.was_reset() or not sent))
-                heard = True
+                    return Answer(
+                        "closed", unread=not received_any and (self.was_reset() or not sent)
+                    )
+                received_any = True
                 response.feed(data)
         except OSError:
-            return Answer("reset", unread=not heard)
+            return Answer("reset", unread=not received_any)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             if not response.complete:
                 return Answer("malformed")

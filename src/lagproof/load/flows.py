@@ -1,4 +1,4 @@
-"""Learns from the kernel's connection tracking where its rules sent a connection."""
+"""Reads conntrack events to learn which pod the kernel's rules chose for a connection."""
 
 import errno
 import socket
@@ -6,8 +6,8 @@ import struct
 from collections.abc import Iterator
 
 # From linux/netfilter/nfnetlink.h and nfnetlink_conntrack.h.
-EVENT_GROUPS = 1 << 0 | 1 << 2  # A flow began; a flow was forgotten.
-_FORGOTTEN = 1 << 8 | 2
+EVENT_GROUPS = 1 << 0 | 1 << 2  # The multicast groups for new and for destroyed entries.
+_DESTROYED = 1 << 8 | 2
 _ORIGINAL, _REPLY = 1, 2
 _IP, _PROTOCOL = 1, 2
 _SOURCE_IP, _DESTINATION_IP, _SOURCE_PORT = 1, 2, 2
@@ -20,11 +20,11 @@ class Flows:
     def __init__(self, events: socket.socket) -> None:
         events.setblocking(False)
         self._events = events
-        # A connect that meets an entry left by an earlier one goes the same way, with no event.
+        # A connection that reuses an old conntrack entry goes to the same pod, with no new event.
         self._known: dict[Flow, str] = {}
 
-    def catch_up(self) -> None:
-        """Makes room for the next event. Another program's load may have filled the socket."""
+    def drain(self) -> None:
+        """Reads all waiting events. Another program's connections may have filled the buffer."""
         while True:
             try:
                 self.destination(("", 0))
@@ -35,14 +35,18 @@ class Flows:
                 return
 
     def destination(self, wanted: Flow) -> str | None:
-        """Just after a connect, within which the kernel sends the event. None if no rule led on."""
+        """The IP of the pod that a connection was sent to, or None if no rule chose one.
+
+        Call it right after connect(), during which the kernel sends the event.
+        """
         found = None
         for flow, ip in self._read():
             if ip is None:
                 self._known.pop(flow, None)
             else:
                 self._known[flow] = ip
-                found = ip if flow == wanted else found  # A refused one is forgotten at once.
+                # A refused connection's entry is destroyed at once.
+                found = ip if flow == wanted else found
         return found or self._known.get(wanted)
 
     def _read(self) -> Iterator[tuple[Flow, str | None]]:
@@ -56,8 +60,8 @@ class Flows:
             address = _attributes(original[_IP]).get(_DESTINATION_IP)
             port = _attributes(original[_PROTOCOL]).get(_SOURCE_PORT)
             if address and port:
-                forgotten = struct.unpack_from("=H", message, 4)[0] == _FORGOTTEN
-                pod = None if forgotten else socket.inet_ntoa(_attributes(reply[_IP])[_SOURCE_IP])
+                destroyed = struct.unpack_from("=H", message, 4)[0] == _DESTROYED
+                pod = None if destroyed else socket.inet_ntoa(_attributes(reply[_IP])[_SOURCE_IP])
                 yield (socket.inet_ntoa(address), int.from_bytes(port)), pod
 
 

@@ -1,36 +1,18 @@
-"""Follows the rehearsal's orders, and keeps the schedule: a slow answer never delays a request."""
+"""Handles the rehearsal's commands, and sends on schedule however slow the answers are."""
 
 import asyncio
 import itertools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from lagproof.load import accept_probe, outside
+from lagproof.load import accept_probe, load_command, protocol
 from lagproof.load.attempt import BaseClient
 from lagproof.load.clients import Client
 from lagproof.load.flows import Flows
 from lagproof.load.grpc import GrpcClient
 from lagproof.load.ingress import Ingress
 from lagproof.load.methods import MethodError
-from lagproof.load.protocol import (
-    Align,
-    AwaitServing,
-    Backend,
-    Command,
-    Configure,
-    Finish,
-    Finished,
-    Gone,
-    ProbeNewPod,
-    RegisterPodIP,
-    Reply,
-    Route,
-    Send,
-    SendBeforeSignal,
-    SentBeforeSignal,
-    Serving,
-    Watch,
-)
+from lagproof.load.protocol import Backend, Command, Configure, Reply
 from lagproof.load.routes import Routes
 from lagproof.load.sse import EventStreamClient
 from lagproof.load.streams import HeldStreams, StreamClient
@@ -38,10 +20,10 @@ from lagproof.load.websocket import WebSocketClient
 from lagproof.recording.facts import ClientKind, InconclusiveReason, Request, ServedFrom
 from lagproof.recording.recorder import Clock
 
-_NOT_YET = (502, 503, 504)  # How a server that is still warming up answers.
-_RETRY = 0.05
+_WARMING_UP = (502, 503, 504)  # The statuses of a server that is still warming up.
+_RETRY_INTERVAL = 0.05
 _BEFORE = 0.002  # Timers fire up to this late.
-_TAKE_UP = 0.002  # For a server to read a request.
+_READ_TIME = 0.002  # Seconds allowed for a server to read a request.
 _STREAMING: dict[ClientKind, type[StreamClient]] = {
     "websocket": WebSocketClient,
     "sse": EventStreamClient,
@@ -68,106 +50,102 @@ class Generator:
             kind: _STREAMING.get(kind, Client)(kind, config, self._routes, reply)
             for kind in config.clients
         }
-        self._lanes = [(target, self._clients[kind]) for target, kind in config.lanes()]
-        self._held = HeldStreams(lambda: self._timeout or 0)
-        self._running: asyncio.TaskGroup | None = None  # The requests, while more may be added.
+        self._target_clients = [
+            (target, self._clients[kind]) for target, kind in config.target_clients()
+        ]
+        self._held_streams = HeldStreams(lambda: self._timeout or 0)
+        self._requests: asyncio.TaskGroup | None = None  # Set while the schedule runs.
         self._timeout: float | None = None
         self._origin = 0.0  # When the first request was due.
         self._finishing = asyncio.Event()
         self._served: set[tuple[str | None, int]] = set()
-        self._watches: list[asyncio.Task[None]] = []
+        self._probes: list[asyncio.Task[None]] = []
 
-    def handle(self, order: Command) -> None:
-        match order:
-            case Route(backends, view):
+    def handle(self, command: Command) -> None:
+        match command:
+            case protocol.Route(backends, view):
                 self._routes.replace(backends, view)
                 self._ingress.drop_unrouted()
-            case RegisterPodIP(backend):
-                self._routes.introduce(backend)
-            case AwaitServing(timeout):
+            case protocol.RegisterPodIP(backend):
+                self._routes.register_pod_ip(backend)
+            case protocol.AwaitServing(timeout):
                 self._spawn(self._await_serving(timeout))
-            case Send(timeout):
+            case protocol.Send(timeout):
                 if self._timeout is None:
                     self._spawn(self._keep_schedule())
                 self._timeout = self._ingress.timeout = timeout
-            case Watch(backend, published):
-                self._watches.append(self._spawn(self._watch(backend, published)))
-            case ProbeNewPod(backend, timeout):
-                self._watches.append(self._spawn(self._greet(backend, timeout)))
-            case SendBeforeSignal(pod):
-                self._spawn(self._straddle(pod))
-            case Align(at):
+            case protocol.Watch(backend, published):
+                self._probes.append(self._spawn(self._probe_deleted_pod(backend, published)))
+            case protocol.ProbeNewPod(backend, timeout):
+                self._probes.append(self._spawn(self._probe_new_pod(backend, timeout)))
+            case protocol.SendBeforeSignal(pod):
+                self._spawn(self._send_before_signal(pod))
+            case protocol.Align(at):
                 # Servers close connections a round time after the signal. Meeting those moments
                 # in one phase keeps a verdict from flipping on a race of a millisecond, which
                 # the diagnosis reports whether or not a request hits it.
                 self._origin += (at - _BEFORE - self._origin) % (1 / self._config.rate)
-            case Gone(pod):
+            case protocol.Gone(pod):
                 self._routes.mark_gone(pod)
-            case Finish():
+            case protocol.Finish():
                 self._finishing.set()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return self._tasks.create_task(work)
 
-    async def _watch(self, backend: Backend, published: bool) -> None:
+    async def _probe_deleted_pod(self, backend: Backend, published: bool) -> None:
         self._reply(await accept_probe.watch(backend, self._routes, self._now, published=published))
 
-    async def _run_outside(self, command: str) -> None:
-        door = self._routes.entrances[0]
-        url = f"http://{door.host}:{door.port}"
-        self._reply(await outside.run_until(self._finishing, command, url, self._now))
+    async def _run_load_command(self, command: str) -> None:
+        address = self._routes.entrances[0]
+        url = f"http://{address.host}:{address.port}"
+        self._reply(await load_command.run_until(self._finishing, command, url, self._now))
 
     async def _keep_schedule(self) -> None:
         if self._config.ingress:
             self._routes.entrances = [await self._ingress.listen()]
         if self._config.command:
-            self._watches.append(self._spawn(self._run_outside(self._config.command)))
+            self._probes.append(self._spawn(self._run_load_command(self._config.command)))
         try:
             async with asyncio.TaskGroup() as requests:
                 await self._hold_streams(requests)
-                self._origin, self._running = self._now(), requests
-                for number, (target, client) in enumerate(itertools.cycle(self._lanes)):
-                    due = await self._wait_for_turn(number)
+                self._origin, self._requests = self._now(), requests
+                for number, (target, client) in enumerate(itertools.cycle(self._target_clients)):
+                    due = await self._wait_until_due(number)
                     if number % 16 == 0:  # When behind, catch up in bursts but let answers in.
                         await asyncio.sleep(0)
                     if self._finishing.is_set() and not self._holds_dead_connections():
                         break
                     requests.create_task(self._send(client, target, due))
-                self._running = None
-                self._held.stop()
-            await asyncio.gather(*self._watches)
+                self._requests = None
+                self._held_streams.stop()
+            await asyncio.gather(*self._probes)
         except* OSError as errors:
-            # Out of descriptors or ports. Counting that as a loss would blame the server.
+            # We ran out of file descriptors or ports, which is not the server's fault.
             reason = f"the load could not open a connection: {errors.exceptions[0]}"
-            self._reply(
-                InconclusiveReason(
-                    self._now(),
-                    "load-failed",
-                    reason,
-                    "Lower --rate or --streams, or raise `ulimit -n`.",
-                )
-            )
+            remedy = "Lower --rate or --streams, or raise `ulimit -n`."
+            self._reply(InconclusiveReason(self._now(), "load-failed", reason, remedy))
         finally:
-            self._running = None
+            self._requests = None
             for client in self._clients.values():
                 client.close()
-        self._reply(Finished())
+        self._reply(protocol.Finished())
 
     async def _hold_streams(self, tasks: asyncio.TaskGroup) -> None:
-        lanes = [
+        streaming = [
             (target, client)
-            for target, client in dict.fromkeys(self._lanes)
+            for target, client in dict.fromkeys(self._target_clients)
             if isinstance(client, StreamClient) and client.streams(target)
             for _ in range(self._config.streams)
         ]
-        await self._held.start(lanes, tasks)
+        await self._held_streams.start(streaming, tasks)
 
     def _holds_dead_connections(self) -> bool:
-        return self._held.rest_on(self._routes.gone) or any(
+        return self._held_streams.any_open_to(self._routes.gone) or any(
             client.holds_dead_connections() for client in self._clients.values()
         )
 
-    async def _wait_for_turn(self, number: int) -> float:
+    async def _wait_until_due(self, number: int) -> float:
         while True:  # The schedule may shift during the wait.
             due = self._origin + number / self._config.rate
             if due <= self._now():
@@ -183,18 +161,18 @@ class Generator:
             self._served.add((request.pod, target))
         self._reply(request)
 
-    async def _straddle(self, pod: str) -> None:
-        """At a modest rate, a short request would be running at the signal only by luck."""
-        if self._running:
-            for target, client in dict.fromkeys(self._lanes):
+    async def _send_before_signal(self, pod: str) -> None:
+        """Without this, a short request would be in flight at the stop signal only by luck."""
+        if self._requests:
+            for target, client in dict.fromkeys(self._target_clients):
                 if not client.streams(target):
-                    self._running.create_task(self._send_to(pod, client, target))
-            await asyncio.sleep(_TAKE_UP)
-        self._reply(SentBeforeSignal(pod))
+                    self._requests.create_task(self._send_to(pod, client, target))
+            await asyncio.sleep(_READ_TIME)
+        self._reply(protocol.SentBeforeSignal(pod))
 
     async def _send_to(self, pod: str, client: BaseClient, target: int) -> None:
-        """Only by a way that the client has: an open connection, or a route."""
-        if client.bring_forward(pod):
+        """Sends only if the client could reach the pod anyway: by an open connection or a route."""
+        if client.prefer_connection_to(pod):
             await self._send(client, target, None)
         elif client.kind == "fresh":
             for backend in self._routes.backends:
@@ -204,54 +182,62 @@ class Generator:
     async def _await_serving(self, timeout: float) -> None:
         backends = self._routes.backends
         try:
-            asked = await asyncio.gather(
-                *(self._ask(each, timeout, timeout, _is_not_yet) for each in backends)
+            tries_by_pod = await asyncio.gather(
+                *(self._send_directly(each, timeout, timeout, _is_warming_up) for each in backends)
             )
         except MethodError as error:
             self._reply(
                 InconclusiveReason(self._now(), "bad-grpc-method", error.reason, error.remedy)
             )
-            self._reply(Finished())
+            self._reply(protocol.Finished())
             return
         silent = {
-            backend.pod: f"{self._config.targets[last.target]}: {_seen_as(last)}"
-            for backend, tries in zip(backends, asked, strict=True)
+            backend.pod: f"{self._config.targets[last.target]}: {_describe_failure(last)}"
+            for backend, tries in zip(backends, tries_by_pod, strict=True)
             for last in tries[-1:]
-            if _is_not_yet(last) and (backend.pod, last.target) not in self._served
+            if _is_warming_up(last) and (backend.pod, last.target) not in self._served
         }
-        durations = (r.ended - r.at for tries in asked for r in tries if not _is_not_yet(r))
-        self._reply(Serving(max(durations, default=0), silent))
+        durations = (
+            r.ended - r.at for tries in tries_by_pod for r in tries if not _is_warming_up(r)
+        )
+        self._reply(protocol.Serving(max(durations, default=0), silent))
 
-    async def _greet(self, backend: Backend, timeout: float) -> None:
+    async def _probe_new_pod(self, backend: Backend, timeout: float) -> None:
         began = self._now()
         assert self._timeout is not None
-        tries = await self._ask(backend, timeout, self._timeout, lambda request: request.lost)
+        tries = await self._send_directly(
+            backend, timeout, self._timeout, lambda request: request.lost
+        )
         failed_until = max((request.ended for request in tries if request.lost), default=began)
         self._reply(ServedFrom(failed_until, backend.pod, first_tried=began))
 
-    async def _ask(
-        self, backend: Backend, timeout: float, each: float, again: Callable[[Request], bool]
+    async def _send_directly(
+        self,
+        backend: Backend,
+        timeout: float,
+        request_timeout: float,
+        retry_if: Callable[[Request], bool],
     ) -> list[Request]:
-        """Try each request that a pod has not yet served, while `again` holds. Uncounted."""
+        """Sends each request that the pod has not yet served, and retries it. None is counted."""
         fresh = Client("fresh", self._config, self._routes)
         deadline = self._now() + timeout
         tries: list[Request] = []
-        for target, sender in dict(self._lanes).items():
+        for target, sender in dict(self._target_clients).items():
             client = sender if isinstance(sender, StreamClient) else fresh
             while (backend.pod, target) not in self._served:
                 left = deadline - self._now()
-                tries.append(await client.send(target, min(left, each), to=backend))
-                if not again(tries[-1]):
+                tries.append(await client.send(target, min(left, request_timeout), to=backend))
+                if not retry_if(tries[-1]):
                     break
-                if self._now() + 2 * _RETRY > deadline or tries[-1].outcome == "malformed":
+                if self._now() + 2 * _RETRY_INTERVAL > deadline or tries[-1].outcome == "malformed":
                     return tries
-                await asyncio.sleep(_RETRY)
+                await asyncio.sleep(_RETRY_INTERVAL)
         return tries
 
 
-def _seen_as(request: Request) -> str:
+def _describe_failure(request: Request) -> str:
     return request.detail or str(request.status or request.outcome)
 
 
-def _is_not_yet(request: Request) -> bool:
-    return request.lost and request.status in (None, *_NOT_YET)
+def _is_warming_up(request: Request) -> bool:
+    return request.lost and request.status in (None, *_WARMING_UP)

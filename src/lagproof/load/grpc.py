@@ -1,7 +1,6 @@
-"""gRPC over cleartext HTTP/2: calls on a pool of channels, and streams on channels of their own."""
+"""The gRPC client. Unary calls share a pool of channels; each stream has its own channel."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -10,13 +9,12 @@ from lagproof.load.attempt import Attempt
 from lagproof.load.channel import Call, Channel
 from lagproof.load.connection import Answer, Connection
 from lagproof.load.pool import Pool
-from lagproof.load.protocol import Backend, Configure, Method, Reply
-from lagproof.load.routes import Routes
+from lagproof.load.protocol import Backend, Method
 from lagproof.load.streams import Ending, Stream, StreamClient
-from lagproof.recording.facts import ClientKind, ClosedUnannounced, Request
+from lagproof.recording.facts import ClosedUnannounced, Request
 
-# By code, with the HTTP status that means the same, so that one diagnosis serves both. The client
-# cancels no call that it reports, so CANCELLED is the server's doing.
+# The gRPC statuses in order of their codes, each with its HTTP equivalent, so that one diagnosis
+# serves both. CANCELLED is a server error: the client reports no call that it cancelled itself.
 _STATUSES = (
     ("OK", 200),
     ("CANCELLED", 503),
@@ -37,7 +35,7 @@ _STATUSES = (
     ("UNAUTHENTICATED", 401),
 )
 _BY_CODE = {b"%d" % code: status for code, status in enumerate(_STATUSES)}
-_QUIET = 0.5  # A stream with nothing to say sends no headers either.
+_HEADERS_WAIT = 0.5  # Seconds. A server sends no headers until the stream's first message.
 
 Headers = list[tuple[str, str]]
 
@@ -51,8 +49,8 @@ def _not_grpc(call: Call) -> Answer:
 
 def _answer(call: Call, channel: Channel) -> Answer:
     if call.outcome != "ok":
-        unread = call.untouched or not channel.greeted
-        return Answer(call.outcome or "timeout", unread=unread, untouched=call.untouched)
+        unread = call.unprocessed or not channel.got_settings
+        return Answer(call.outcome or "timeout", unread=unread, unprocessed=call.unprocessed)
     if (code := call.headers.get(b"grpc-status")) is None:
         return _not_grpc(call)
     name, equivalent = _BY_CODE.get(code, _STATUSES[2])
@@ -71,9 +69,9 @@ class _GrpcStream(Stream):
         call = self._call = channel.call(self._headers, method.message, half_closes=method.ends)
         while not (call.outcome or call.headers):
             with suppress(TimeoutError):
-                async with asyncio.timeout(_QUIET):
+                async with asyncio.timeout(_HEADERS_WAIT):
                     await call.until(lambda: call.headers)
-            if channel.greeted:
+            if channel.got_settings:
                 break
         if call.outcome == "ok" or (call.outcome and not call.headers):
             return _answer(call, channel)
@@ -87,7 +85,7 @@ class _GrpcStream(Stream):
         answer = _answer(call, channel)
         if answer.status == 200:
             return Ending("gRPC OK", orderly=True)
-        if call.untouched or (channel.goaway == 0 and self._leaves_at_goaway):
+        if call.unprocessed or (channel.goaway == 0 and self._leaves_at_goaway):
             return Ending("GOAWAY", orderly=True)
         if channel.goaway is None:
             return Ending(f"{answer.detail or answer.outcome} with no GOAWAY")
@@ -95,16 +93,10 @@ class _GrpcStream(Stream):
 
 
 class GrpcClient(StreamClient):
-    def __init__(
-        self,
-        kind: ClientKind,
-        config: Configure,
-        routes: Routes,
-        reply: Callable[[Reply], None] = lambda _: None,
-    ) -> None:
-        super().__init__(kind, config, routes, reply)
-        self._methods = {n: t.grpc for n, t in enumerate(config.targets) if t.grpc}
-        self._pool: Pool[Channel] = Pool([None] * self._pool_size())
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._methods = {n: t.grpc for n, t in enumerate(self._config.targets) if t.grpc}
+        self._pool: Pool[Channel] = Pool([None] * self._config.pool_size(self.kind))
 
     def streams(self, target: int) -> bool:
         return self._methods[target].streams
@@ -116,33 +108,33 @@ class GrpcClient(StreamClient):
     def close(self) -> None:
         self._pool.close()
 
-    def bring_forward(self, pod: str) -> bool:
-        return self._pool.bring_forward(lambda c: c.usable and c.connection.backend.pod == pod)
+    def prefer_connection_to(self, pod: str) -> bool:
+        return self._pool.move_to_front(lambda c: c.usable and c.connection.backend.pod == pod)
 
     async def send(
         self, target: int, timeout: float, *, due: float | None = None, to: Backend | None = None
     ) -> Request:
-        """Raises `MethodError` as well, the first time that a pod answers."""
+        """Also raises `MethodError`, if server reflection does not describe the method."""
         attempt = Attempt(target, self._now(), timeout, due, to)
         if target not in self._methods:
             try:
-                answer = await self._try(attempt, partial(self._reflect, target))
+                answer = await self._attempt(attempt, partial(self._reflect, target))
             finally:
                 if attempt.connection:
                     attempt.connection.close()
             if target not in self._methods:
-                return self._conclude(attempt, answer)
+                return self._to_request(attempt, answer)
             attempt.connection = None
-        # grpcio's health service can deadlock if one Watch opens as another ends. So its turn
-        # goes to a Check on a new connection, in place of a visit.
+        # grpcio's health service can deadlock if one Watch opens as another ends. So in place of a
+        # short Watch, the schedule sends a Check on a new connection.
         if self.streams(target) and self._config.targets[target].path != methods.WATCH:
             return await super().send(target, timeout, due=due, to=to)
         pooled = to is None and bool(self._pool) and not self.streams(target)
         answer = await self._call(attempt, pooled=pooled)
-        if answer.untouched:  # Every gRPC client sends such a call again, with retries off as well.
+        if answer.unprocessed:  # gRPC's transparent retry, which clients do even with retries off.
             attempt.connection, attempt.reused = None, False
             answer = await self._call(attempt, pooled=False)
-        return self._conclude(attempt, answer)
+        return self._to_request(attempt, answer)
 
     async def _call(self, attempt: Attempt, *, pooled: bool) -> Answer:
         channel = self._pool.popleft() if pooled else None
@@ -151,10 +143,10 @@ class GrpcClient(StreamClient):
             channel = None
         if channel:
             attempt.connection, attempt.reused = channel.connection, True
-            self._pool.append(channel)  # At once: calls share it.
+            self._pool.append(channel)  # Returned at once, since calls share a channel.
         call: Call | None = None
 
-        async def talk(connection: Connection) -> Answer:
+        async def exchange(connection: Connection) -> Answer:
             nonlocal channel, call
             if channel is None:
                 channel = await Channel.over(connection)
@@ -168,13 +160,13 @@ class GrpcClient(StreamClient):
             return _answer(call, channel)
 
         try:
-            answer = await self._try(attempt, talk)
+            answer = await self._attempt(attempt, exchange)
         finally:
             if pooled and channel is None:
                 self._pool.append(None)
             if channel and call and not call.outcome:
                 channel.cancel(call)
-                channel.retire()  # As keep-alive pings would, in time.
+                channel.retire()  # Keep-alive pings would eventually close it too.
             elif attempt.connection and not (pooled and channel):
                 (channel or attempt.connection).close()
         return answer
@@ -184,7 +176,7 @@ class GrpcClient(StreamClient):
 
     def _stream(self, target: int) -> Stream:
         path = self._config.targets[target].path
-        # gRPC's own health checking gives its stream up at GOAWAY. Other streams run on.
+        # gRPC's own health checking ends its Watch at GOAWAY. Other streams go on.
         return _GrpcStream(
             self._headers(target, path),
             self._methods[target],
@@ -206,16 +198,16 @@ class GrpcClient(StreamClient):
     async def _reflect(self, target: int, connection: Connection) -> Answer:
         channel, wanted = await Channel.over(connection), self._config.targets[target]
 
-        async def ask(question: bytes) -> bytes:
+        async def ask(request: bytes) -> bytes:
             for path in methods.REFLECTION:
-                call = channel.call(self._headers(target, path), question)
+                call = channel.call(self._headers(target, path), request)
                 call.body = bytearray()
                 await call.until()
                 answer = _answer(call, channel)
                 if answer.status == 200:
                     return next(call.messages(), b"")
                 if answer.status in (None, 503):
-                    raise _NotYet(answer)
+                    raise _Unavailable(answer)
             raise methods.MethodError(
                 f"the server offers no reflection ({answer.detail or answer.status}), so the "
                 f"messages of {wanted.path} are unknown",
@@ -224,11 +216,11 @@ class GrpcClient(StreamClient):
 
         try:
             self._methods[target] = await methods.by_reflection(ask, wanted.path, wanted.body)
-        except _NotYet as failure:
+        except _Unavailable as failure:
             return failure.answer
         return Answer("ok")
 
 
-class _NotYet(Exception):
+class _Unavailable(Exception):
     def __init__(self, answer: Answer) -> None:
         self.answer = answer

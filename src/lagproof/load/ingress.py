@@ -1,6 +1,7 @@
-"""An HTTP/1.1 ingress. It goes straight to the pods of its own view, over pooled connections.
+"""An HTTP/1.1 ingress, with its own endpoint list and pooled connections straight to the pods.
 
-It shares the clients' process, so that each can learn what became of its request on the far side.
+It runs in the clients' process, so that a client can record what happened to its request between
+the ingress and the pod.
 """
 
 import asyncio
@@ -11,24 +12,28 @@ from http import HTTPStatus
 import httptools
 
 from lagproof.load.connection import Answer, Connection, Response
-from lagproof.load.dialing import Unreached, dial
+from lagproof.load.dialing import ConnectFailed, dial
 from lagproof.load.protocol import Backend
 from lagproof.load.routes import Hop, Routes
 from lagproof.recording.facts import INGRESS
 
-_SOONER = 0.25  # Than its client gives up, so that the 504 is seen.
-_FOREVER = 86400
-_IDLE = 1  # A longer rest could meet a server's keep-alive limit, which is no fault of a rollout.
+# The ingress times out this much before its client, which then sees the 504.
+_TIMEOUT_MARGIN = 0.25
+# Seconds. After longer, a server's keep-alive time-out could close the connection, which is not the
+# rollout's fault.
+_MAX_IDLE = 1
 _HOP_BY_HOP = (b"connection", b"keep-alive", b"transfer-encoding", b"expect")
 
 
-class _Incoming:
-    """A client's requests. Each is read whole before a pod is chosen, as nginx does."""
+class _RequestReader:
+    """Reads a client's requests, each in full before a pod is chosen, as nginx does."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self.reader = reader
         self._parser = httptools.HttpRequestParser(self)
-        self._whole: deque[tuple[bytes, bool]] = deque()  # More than one if the client pipelines.
+        self._complete: deque[tuple[bytes, bool]] = (
+            deque()
+        )  # More than one if the client pipelines.
 
     def on_message_begin(self) -> None:
         self._url, self._body = b"", bytearray()
@@ -52,19 +57,22 @@ class _Incoming:
         if b"transfer-encoding" in headers:
             lines.append(b"Content-Length: %d" % len(self._body))
         request = b"\r\n".join([*lines, b"", self._body])
-        self._whole.append((request, self._parser.should_keep_alive()))
+        self._complete.append((request, self._parser.should_keep_alive()))
 
     def feed(self, data: bytes) -> None:
         with suppress(httptools.HttpParserUpgrade):
             self._parser.feed_data(data)
 
     async def take(self) -> tuple[bytes, bool] | None:
-        """The next as a pod is to get it, and whether more may follow. None if there is none."""
-        while not self._whole:
+        """The next request, rewritten for the pod, and whether the client keeps the connection.
+
+        None once the client has closed it.
+        """
+        while not self._complete:
             if not (data := await self.reader.read(65536)):
                 return None
             self.feed(data)
-        return self._whole.popleft()
+        return self._complete.popleft()
 
 
 class Ingress:
@@ -84,33 +92,35 @@ class Ingress:
                 connection.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        port, incoming = writer.get_extra_info("peername")[1], _Incoming(reader)
+        port, incoming = writer.get_extra_info("peername")[1], _RequestReader(reader)
         with closing(writer), suppress(ConnectionError, httptools.HttpParserError):
             while taken := await incoming.take():
                 request, keeps_alive = taken
                 hop = self._routes.hops[port] = Hop(self._routes.pick_pod(self))
-                if not (await self._pass_on(request, hop, incoming, writer) and keeps_alive):
+                if not (await self._forward(request, hop, incoming, writer) and keeps_alive):
                     break
 
-    async def _pass_on(
-        self, request: bytes, hop: Hop, incoming: _Incoming, writer: asyncio.StreamWriter
+    async def _forward(
+        self, request: bytes, hop: Hop, incoming: _RequestReader, writer: asyncio.StreamWriter
     ) -> bool:
-        """Whether the client's connection can take another request."""
+        """Forwards one request. Returns whether the client's connection can take another."""
         if hop.backend is None:
             return _fail(hop, Answer("refused"), HTTPStatus.SERVICE_UNAVAILABLE, writer)
         response = Response(bodiless=request.startswith(b"HEAD "))
-        deadline, pod = self._clock() + self.timeout - _SOONER, hop.backend.pod
-        connection, kept = self._rested(hop.backend), False
+        deadline, pod = self._clock() + self.timeout - _TIMEOUT_MARGIN, hop.backend.pod
+        connection, kept = self._idle_connection(hop.backend), False
         hop.reused = connection is not None
         try:
             try:
                 if connection is None:
-                    connection = await dial(self._routes, self, self.timeout - _SOONER, hop.backend)
+                    connection = await dial(
+                        self._routes, self, self.timeout - _TIMEOUT_MARGIN, hop.backend
+                    )
                 hop.connection = connection.number
-                async with self._routes.patience(pod, deadline - self._clock()):
-                    head = await _ask(connection, request, response)
-            except (Unreached, TimeoutError, ConnectionError) as error:
-                head = error.answer if isinstance(error, Unreached) else Answer.of(error)
+                async with self._routes.timeout(pod, deadline - self._clock()):
+                    head = await _read_head(connection, request, response)
+            except (ConnectFailed, TimeoutError, ConnectionError) as error:
+                head = error.answer if isinstance(error, ConnectFailed) else Answer.of(error)
             if isinstance(head, Answer):
                 slow = head.outcome == "timeout"
                 status = HTTPStatus.GATEWAY_TIMEOUT if slow else HTTPStatus.BAD_GATEWAY
@@ -119,11 +129,12 @@ class Ingress:
             writer.write(head)
             if not response.complete:
                 try:
-                    async with self._routes.patience(pod, _FOREVER):
+                    async with self._routes.timeout(pod, None):
                         await _relay(connection, response, incoming, writer)
                 except (TimeoutError, ConnectionError) as error:
                     if not response.complete and response.status != HTTPStatus.SWITCHING_PROTOCOLS:
-                        # The client sees a plain close, which would end a body that has no length.
+                        # The client sees a clean close, and would take a body with no length for
+                        # complete.
                         hop.outcome = Answer.of(error).outcome
             kept = response.complete and response.reusable
             return kept
@@ -133,10 +144,10 @@ class Ingress:
             elif connection:
                 connection.close()
 
-    def _rested(self, backend: Backend) -> Connection | None:
+    def _idle_connection(self, backend: Backend) -> Connection | None:
         while self._idle[backend]:
             since, connection = self._idle[backend].pop()
-            if self._clock() - since < _IDLE and not connection.is_dropped():
+            if self._clock() - since < _MAX_IDLE and not connection.is_dropped():
                 return connection
             connection.close()
         return None
@@ -148,26 +159,26 @@ def _fail(hop: Hop, failure: Answer, status: HTTPStatus, writer: asyncio.StreamW
     return True
 
 
-async def _ask(connection: Connection, request: bytes, response: Response) -> bytes | Answer:
-    """What the pod has said by the end of its headers, or else how it failed."""
-    sent, heard = await connection.write(request), b""
+async def _read_head(connection: Connection, request: bytes, response: Response) -> bytes | Answer:
+    """Sends the request. Returns what arrived up to the end of the headers, or the failure."""
+    sent, received = await connection.write(request), b""
     while response.status is None:
         if not (data := await connection.read()):
-            return Answer("closed", unread=not heard and (connection.was_reset() or not sent))
-        heard += data
+            return Answer("closed", unread=not received and (connection.was_reset() or not sent))
+        received += data
         try:
             response.feed(data)
         except httptools.HttpParserUpgrade:
             response.status, response.complete = HTTPStatus.SWITCHING_PROTOCOLS, False
         except httptools.HttpParserError:
             return Answer("malformed")
-    return heard
+    return received
 
 
 async def _relay(
-    pod: Connection, response: Response, incoming: _Incoming, writer: asyncio.StreamWriter
+    pod: Connection, response: Response, incoming: _RequestReader, writer: asyncio.StreamWriter
 ) -> None:
-    """Both ways, until the response is whole or either side leaves. Raises if the pod resets."""
+    """Copies both ways until the response is complete or a side closes. Raises on a pod's reset."""
     upgraded = response.status == HTTPStatus.SWITCHING_PROTOCOLS
 
     async def up() -> None:

@@ -1,4 +1,4 @@
-"""What to send to a gRPC method, and whether it streams. Only this module needs protobuf."""
+"""Builds a gRPC method's request, and finds out if it streams. Only this needs protobuf."""
 
 import importlib.util
 import json
@@ -14,11 +14,11 @@ REFLECTION = [
 ]
 # Field numbers of the reflection service's messages.
 _BY_NAME, _BY_SYMBOL, _FILES, _FILE = 3, 4, 4, 1
-_BODY = "Write --body as the JSON form of the method's request."
+_BODY_REMEDY = "Write --body as the JSON form of the method's request."
 
 
 class MethodError(Exception):
-    """No message quotes the body: it may hold a token."""
+    """The method cannot be called. The message never quotes the body, which may hold a token."""
 
     def __init__(self, reason: str, remedy: str) -> None:
         super().__init__(reason)
@@ -31,8 +31,8 @@ def health(path: str, body: bytes) -> Method:
         fields = json.loads(body or b"{}")
         service = fields.pop("service", "").encode()
     except (ValueError, AttributeError, TypeError):
-        fields = True
-    if fields:
+        fields = None
+    if fields != {}:
         raise MethodError(f"the body does not fit {path}", 'Write it as {"service": "NAME"}.')
     return Method(_field(1, service) if service else b"", streams=path == WATCH)
 
@@ -50,12 +50,12 @@ def from_descriptor_set(data: bytes, path: str, body: bytes) -> Method:
 async def by_reflection(ask: Callable[[bytes], Awaitable[bytes]], path: str, body: bytes) -> Method:
     """`ask` sends one request to the reflection service, and gives its answer."""
     files: dict[bytes, bytes] = {}
-    questions = [_field(_BY_SYMBOL, path.split("/")[1].encode())]
-    for question in questions:  # It grows, for a server that leaves imports out.
-        for answer in _values(await ask(question), _FILES):
+    requests = [_field(_BY_SYMBOL, path.split("/")[1].encode())]
+    for request in requests:  # The list grows if the server leaves out imported files.
+        for answer in _values(await ask(request), _FILES):
             files |= {b"".join(_values(file, 1)): file for file in _values(answer, _FILE)}
         missing = {name for file in files.values() for name in _values(file, 3)} - files.keys()
-        questions += {_field(_BY_NAME, name) for name in missing}.difference(questions)
+        requests += {_field(_BY_NAME, name) for name in missing}.difference(requests)
     remedy = "Check the name, or give --descriptor-set FILE."
     return _describe(files.values(), path, body, "the server's reflection", remedy)
 
@@ -67,15 +67,15 @@ def _describe(files: Iterable[bytes], path: str, body: bytes, source: str, remed
     pool = descriptor_pool.DescriptorPool()
     _, service, name = path.split("/")
     try:
-        unadded = {p.name: p for p in map(descriptor_pb2.FileDescriptorProto.FromString, files)}
+        pending = {p.name: p for p in map(descriptor_pb2.FileDescriptorProto.FromString, files)}
 
         def add(file: str) -> None:
-            if proto := unadded.pop(file, None):
+            if proto := pending.pop(file, None):
                 for imported in proto.dependency:
                     add(imported)
                 pool.AddSerializedFile(proto.SerializeToString())
 
-        for file in list(unadded):
+        for file in list(pending):
             add(file)
         method = pool.FindServiceByName(service).methods_by_name[name]
     except KeyError:
@@ -87,8 +87,10 @@ def _describe(files: Iterable[bytes], path: str, body: bytes, source: str, remed
         json_format.Parse(body or b"{}", message, descriptor_pool=pool)
     except (json_format.ParseError, ValueError):
         fields = ", ".join(field.name for field in method.input_type.fields) or "none"
-        reason = f"the body is no {method.input_type.full_name}, whose fields are: {fields}"
-        raise MethodError(reason, _BODY) from None
+        reason = (
+            f"the body is not a valid {method.input_type.full_name}, whose fields are: {fields}"
+        )
+        raise MethodError(reason, _BODY_REMEDY) from None
     both_ways = method.server_streaming and method.client_streaming
     return Method(message.SerializeToString(), method.server_streaming, not both_ways)
 
@@ -102,7 +104,7 @@ def _field(number: int, value: bytes) -> bytes:
 
 
 def _values(message: bytes, number: int) -> list[bytes]:
-    """One field's strings or messages, read with no schema. A damaged message has none."""
+    """The strings or messages in one field, read with no schema. A damaged message has none."""
     from google.protobuf import empty_pb2, unknown_fields
     from google.protobuf.message import DecodeError
 

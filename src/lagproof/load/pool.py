@@ -1,4 +1,4 @@
-"""The connections that a client keeps, whatever it speaks over them."""
+"""A client's pool of open connections, for any protocol."""
 
 from collections import deque
 from collections.abc import Callable
@@ -9,21 +9,21 @@ class _Closable(Protocol):
     def close(self) -> None: ...
 
 
-Held = TypeVar("Held", bound=_Closable)
+C = TypeVar("C", bound=_Closable)
 
 
-class Pool(deque[Held | None]):
-    """Used in turn. None is a place whose connection has yet to be opened."""
+class Pool(deque[C | None]):
+    """Connections are used round-robin. None is a slot whose connection is not yet open."""
 
     def close(self) -> None:
         while self:
-            if held := self.pop():
-                held.close()
+            if connection := self.pop():
+                connection.close()
 
-    def bring_forward(self, wanted: Callable[[Held], bool]) -> bool:
-        for held in self:
-            if held and wanted(held):
-                self.remove(held)
-                self.appendleft(held)
+    def move_to_front(self, wanted: Callable[[C], bool]) -> bool:
+        for connection in self:
+            if connection and wanted(connection):
+                self.remove(connection)
+                self.appendleft(connection)
                 return True
         return False

@@ -1,5 +1,6 @@
-"""What a rehearsal and its load process say to each other, as one JSON object a line."""
+"""The commands and replies between a rehearsal and its load process: one JSON object a line."""
 
+import math
 import re
 from urllib.parse import quote
 
@@ -17,17 +18,18 @@ from lagproof.recording.facts import (
 )
 
 TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")  # What a method or header name may hold.
-CLIENTS: tuple[ClientKind, ...] = ("fresh", "keepalive")  # Unless the user chooses.
+CLIENTS: tuple[ClientKind, ...] = ("fresh", "keepalive")  # The default for --client.
 HTTP_CLIENTS = frozenset({"fresh", "keepalive", "blind"})
 STREAMS = 20
+POOL_SIZE = 30
 
 
 class Method(msgspec.Struct, frozen=True):
     """How to call a gRPC method."""
 
     message: bytes
-    streams: bool  # Whether the server's side does.
-    ends: bool = True  # Whether the client's side ends after its message.
+    streams: bool  # Whether the server answers with a stream of messages.
+    ends: bool = True  # Whether the client half-closes the call after its message.
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -35,11 +37,11 @@ class Target(msgspec.Struct, frozen=True):
     path: str
     headers: list[tuple[str, str]] = []
     body: bytes = b""
-    clients: list[ClientKind] = []  # Which of them send it, if not all.
-    grpc: Method | None = None  # Without it, a gRPC client asks the server's reflection.
+    clients: list[ClientKind] = []  # The clients that send this request. Empty means all.
+    grpc: Method | None = None  # If None, the gRPC client uses server reflection.
 
     def __str__(self) -> str:
-        """Without the query, which may hold a key."""
+        """Leaves out the query, which may hold a secret."""
         return f"{self.method} {self.path.partition('?')[0]}"
 
     @property
@@ -63,7 +65,7 @@ class Backend(msgspec.Struct, frozen=True):
     pod: str
     host: str
     port: int
-    view: str = ""  # Whose rules led to it.
+    view: str = ""  # The name of the endpoint list (a node's or the ingress's) that held it.
 
 
 class Message(msgspec.Struct, frozen=True, tag=True, tag_field="fact"):
@@ -76,37 +78,47 @@ class Configure(Message, frozen=True):
     rate: float
     clients: list[ClientKind]
     targets: list[Target]
-    expected: list[int]  # Statuses of 400 and above that are no loss.
-    streams: int = 0  # How many to hold open, for each lane that streams.
+    expected: list[int]  # Statuses of 400 and above that do not count as lost.
+    streams: int = 0  # How many streams to hold open for each streaming request and client.
     upload_time: float = 0  # The seconds over which a body is spread.
-    entrances: list[Backend] = []  # The Service's address on each node, if the kernel has rules.
+    # The Service's address on each node, when kernel rules choose the pod.
+    entrances: list[Backend] = []
     ingress: bool = False
-    command: str | None = None  # Of an outside load tool.
+    command: str | None = None  # The shell command of the user's own load tool (--load-command).
 
-    def lanes(self) -> list[tuple[int, ClientKind]]:
-        """Each target with each client that sends it. They share the rate equally."""
+    def target_clients(self) -> list[tuple[int, ClientKind]]:
+        """Every pair of target index and client that sends it. The pairs share the rate equally."""
         return [
             (number, kind)
             for number, target in enumerate(self.targets)
             for kind in target.clients or self.clients
         ]
 
+    def pool_size(self, kind: ClientKind, processes: int = 1) -> int:
+        """How many connections a client keeps in each of the processes that share the load.
+
+        None may idle for over a second. The server's keep-alive time-out could close it, and hide
+        what the rollout does to it.
+        """
+        kinds = [each for _, each in self.target_clients()]
+        return math.ceil(min(POOL_SIZE, self.rate * kinds.count(kind) / len(kinds)) / processes)
+
 
 class Route(Message, frozen=True):
-    """From now on, this view leads to these pods. The load uses all views in turn."""
+    """Replaces the endpoint list named `view`. New connections use all lists in turn."""
 
     backends: list[Backend]
     view: str = ""
 
 
 class RegisterPodIP(Message, frozen=True):
-    """This pod has this address, for good."""
+    """Tells the load a pod's IP address, which no other pod will get."""
 
     backend: Backend
 
 
 class AwaitServing(Message, frozen=True):
-    """Ask the routed pods directly, uncounted, until each answers. Answered by `Serving`."""
+    """Send uncounted requests straight to each routed pod until it answers. Reply: `Serving`."""
 
     timeout: float
 
@@ -118,14 +130,14 @@ class Send(Message, frozen=True):
 
 
 class Watch(Message, frozen=True):
-    """This pod was deleted: find out for how long it takes new connections."""
+    """Measure how long this deleted pod still accepts connections. Reply: `AcceptedUntil`."""
 
     backend: Backend
     published: bool = False  # As in `RunStarted`.
 
 
 class ProbeNewPod(Message, frozen=True):
-    """This new pod is Ready: find out from when it serves, however late its route comes."""
+    """Measure when this Ready pod starts to serve, routed or not. Reply: `ServedFrom`."""
 
     backend: Backend
     timeout: float
@@ -148,18 +160,18 @@ class Align(Message, frozen=True):
 
 
 class Gone(Message, frozen=True):
-    """This pod's address was removed, so waiting for it is pointless."""
+    """This pod's IP address was removed, so stop waiting for answers from it."""
 
     pod: str
 
 
 class Finish(Message, frozen=True):
-    """Use up the connections to pods that are gone, then stop. Answered by `Finished`."""
+    """Stop once no client holds a connection to a removed pod. Reply: `Finished`."""
 
 
 class Serving(Message, frozen=True):
-    slowest: float
-    silent: dict[str, str]  # Pods that never answered, with what happened last.
+    slowest: float  # The duration of the slowest answer, in seconds.
+    silent: dict[str, str]  # Each pod that never answered, with its last failure.
 
 
 class Finished(Message, frozen=True):

@@ -1,4 +1,4 @@
-"""Connections to a real address, which may be a host name and may speak TLS."""
+"""Connections to a real cluster's address, which may be a host name and may use TLS."""
 
 import asyncio
 import errno
@@ -19,14 +19,14 @@ ANY_POD = "?"  # Stands for whichever pod is behind the address.
 
 
 class Remote(Routes):
-    """One door, with the pods out of sight behind it. Its addresses are used in turn."""
+    """Routes that lead to one host name, whose IP addresses are used in turn."""
 
     def __init__(
         self, host: str, port: int, tls_name: str | None = None, authorities: str | None = None
     ) -> None:
         super().__init__()
         self.tls_name = tls_name
-        self.tls_problem = ""  # Why the last handshake failed.
+        self.tls_error: ssl.SSLError | None = None  # The latest.
         self._host, self._port = host, port
         self._addresses: list[tuple[int, str]] = []
         self._turns = itertools.count()
@@ -36,17 +36,19 @@ class Remote(Routes):
         self.replace([Backend(ANY_POD, host, port)])
 
     async def resolve(self) -> None:
-        """Apart from the requests, so that a slow resolver is not blamed on the rollout."""
+        """Looks the name up. Requests never do, or slow DNS would be blamed on the rollout."""
         loop = asyncio.get_running_loop()
         found = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
         addresses = sorted({(family, str(address[0])) for family, *_, address in found})
-        # IPv4 sorts first. A name's IPv6 addresses are often out of reach.
+        # Prefer IPv4, which sorts first: a name's IPv6 addresses are often unreachable.
         self._addresses = [each for each in addresses if each[0] == addresses[0][0]]
 
     def connection(self, backend: Backend) -> Connection:
         family, address = self._addresses[next(self._turns) % len(self._addresses)]
         backend = Backend(ANY_POD, address, self._port)
-        return _Secured(backend, family, self) if self.tls_name else Connection(backend, family)
+        return (
+            _TlsConnection(backend, family, self) if self.tls_name else Connection(backend, family)
+        )
 
 
 def _context(protocol: str, authorities: str | None) -> ssl.SSLContext:
@@ -55,8 +57,8 @@ def _context(protocol: str, authorities: str | None) -> ssl.SSLContext:
     return context
 
 
-class _Secured(Connection):
-    """The handshake waits for the first use, which tells which protocol to offer."""
+class _TlsConnection(Connection):
+    """The handshake is put off until the first use, which decides the ALPN protocol to offer."""
 
     def __init__(self, backend: Backend, family: int, remote: Remote) -> None:
         super().__init__(backend, family)
@@ -65,7 +67,7 @@ class _Secured(Connection):
         self._tls = remote._contexts["http/1.1"].wrap_bio(
             self._incoming, self._outgoing, server_hostname=remote.tls_name
         )
-        self._shaken = False
+        self._handshake_done = False
 
     async def hand_to(self, protocol: asyncio.Protocol) -> None:
         context, name = self._remote._contexts["h2"], self._remote.tls_name
@@ -77,9 +79,9 @@ class _Secured(Connection):
             raise self._failure(error) from None
 
     async def write(self, data: bytes) -> bool:
-        if not self._shaken:
-            await self._drive(self._tls.do_handshake)
-            self._shaken = True
+        if not self._handshake_done:
+            await self._run_tls(self._tls.do_handshake)
+            self._handshake_done = True
         try:
             self._tls.write(data)
         except ssl.SSLError:
@@ -87,15 +89,15 @@ class _Secured(Connection):
         return await super().write(self._outgoing.read())
 
     async def read(self) -> bytes:
-        return await self._drive(self._decrypt)
+        return await self._run_tls(self._decrypt)
 
-    def last_words(self, data: bytes) -> None:
+    def write_nowait(self, data: bytes) -> None:
         with suppress(ssl.SSLError):
             self._tls.write(data)
-            super().last_words(self._outgoing.read())
+            super().write_nowait(self._outgoing.read())
 
     def is_dropped(self) -> bool:
-        """Bytes on an idle connection may be no more than a session ticket."""
+        """Data on an idle TLS connection may be only a session ticket, so it must be decrypted."""
         try:
             if not (data := self._socket.recv(65536)):
                 return True
@@ -116,7 +118,7 @@ class _Secured(Connection):
         except (ssl.SSLZeroReturnError, ssl.SSLEOFError):
             return b""
 
-    async def _drive(self, step: Callable[[], R]) -> R:
+    async def _run_tls(self, step: Callable[[], R]) -> R:
         while True:
             try:
                 return step()
@@ -131,5 +133,5 @@ class _Secured(Connection):
                 raise self._failure(error) from None
 
     def _failure(self, error: ssl.SSLError) -> ConnectionError:
-        self._remote.tls_problem = getattr(error, "verify_message", None) or error.reason or ""
+        self._remote.tls_error = error
         return ConnectionResetError(errno.ECONNRESET, "TLS failed")

@@ -1,4 +1,4 @@
-"""The proxies' current tables. Choosing from one at connect time is what DNAT does."""
+"""The proxies' current endpoint lists. A new connection picks a pod from one, as DNAT does."""
 
 import asyncio
 import errno
@@ -16,101 +16,104 @@ from lagproof.load.flows import Flows
 from lagproof.load.protocol import Backend
 from lagproof.recording.facts import Outcome
 
-# Long enough for bytes that are on their way; nothing more can come from a removed address.
-_LAST_WORD = 0.1
-# What the kernel says when it gives up on a silent address before we do.
-_SILENCE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN)
+# Seconds to wait for bytes in transit. Nothing more can come from a removed address.
+_IN_TRANSIT = 0.1
+# The kernel's errors for an address that does not answer. They count as time-outs.
+_UNREACHABLE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN)
 
 
 @dataclass
 class Hop:
-    """The ingress's side of a request."""
+    """What happened to a request between the ingress and the pod."""
 
     backend: Backend | None
     connection: int | None = None
     reused: bool = False
-    # If it got no whole answer to pass on:
+    # Set only if the ingress got no complete answer from the pod:
     outcome: Outcome | None = None
     unread: bool = False
     status: int | None = None
 
 
-class _View:
+class _EndpointList:
     def __init__(self, backends: Sequence[Backend]) -> None:
         self.backends = backends
-        self._turns: defaultdict[Hashable, list[Backend]] = defaultdict(list)
+        self._remaining: defaultdict[Hashable, list[Backend]] = defaultdict(list)
 
-    def pick(self, stream: Hashable) -> Backend | None:
-        """Random, like kube-proxy's rules, but in rounds: no pod escapes its share by luck."""
-        turns = self._turns[stream]
-        if not turns:
-            turns += random.sample(self.backends, len(self.backends))
-        return turns.pop() if turns else None
+    def pick(self, key: Hashable) -> Backend | None:
+        """Picks at random, as kube-proxy's rules do, but without replacement.
+
+        Every pod then gets its share of each key's connections, however few there are.
+        """
+        remaining = self._remaining[key]
+        if not remaining:
+            remaining += random.sample(self.backends, len(self.backends))
+        return remaining.pop() if remaining else None
 
 
 class Routes:
     def __init__(self, entrances: Sequence[Backend] = (), flows: Flows | None = None) -> None:
         self.gone: set[str] = set()
-        # Where clients connect if the kernel or an ingress chooses the pod. These name none.
+        # The addresses that clients connect to when the kernel or an ingress chooses the pod.
         self.entrances = entrances
         self.flows = flows
-        self.hops: dict[int, Hop] = {}  # The latest through the ingress, by the client's port.
+        self.hops: dict[int, Hop] = {}  # The latest request through the ingress, by client port.
         self._by_ip: defaultdict[str, asyncio.Future[Backend]] = defaultdict(asyncio.Future)
-        self._views: dict[str, _View] = {}
+        self._lists: dict[str, _EndpointList] = {}
         self._counts: defaultdict[Hashable, Iterator[int]] = defaultdict(itertools.count)
         self._waiting: defaultdict[str, set[asyncio.Timeout]] = defaultdict(set)
 
     @property
     def backends(self) -> list[Backend]:
-        """Each pod that some view leads to, once."""
-        return [*{b.pod: b for view in self._views.values() for b in view.backends}.values()]
+        """Each pod that is in any endpoint list, once."""
+        return [*{b.pod: b for view in self._lists.values() for b in view.backends}.values()]
 
     def replace(self, backends: Sequence[Backend], view: str = "") -> None:
-        self._views[view] = _View(backends)
+        self._lists[view] = _EndpointList(backends)
 
-    def pick(self, stream: Hashable) -> Backend | None:
-        """As if there were a client on each node."""
+    def pick(self, key: Hashable) -> Backend | None:
+        """The next connection's destination. Nodes take turns, as if each had a client."""
         if self.entrances:
-            return self.entrances[next(self._counts[stream]) % len(self.entrances)]
-        return self.pick_pod(stream)
+            return self.entrances[next(self._counts[key]) % len(self.entrances)]
+        return self.pick_pod(key)
 
-    def pick_pod(self, stream: Hashable) -> Backend | None:
-        views = [*self._views.values()]
-        return views[next(self._counts[stream]) % len(views)].pick(stream) if views else None
+    def pick_pod(self, key: Hashable) -> Backend | None:
+        lists = [*self._lists.values()]
+        return lists[next(self._counts[key]) % len(lists)].pick(key) if lists else None
 
     def connection(self, backend: Backend) -> Connection:
         return Connection(backend)
 
-    def introduce(self, backend: Backend) -> None:
+    def register_pod_ip(self, backend: Backend) -> None:
         self._by_ip[backend.host].set_result(backend)
 
     async def pod_at(self, ip: str, view: str) -> Backend:
-        """A rule can be in the kernel a moment before word of its pod has come."""
+        """Waits for `RegisterPodIP`, which can arrive after the pod's rule is in the kernel."""
         return msgspec.structs.replace(await asyncio.shield(self._by_ip[ip]), view=view)
 
     def mark_gone(self, pod: str) -> None:
         self.gone.add(pod)
         for timeout in self._waiting[pod]:
-            _cut_short(timeout)
+            _expire_soon(timeout)
 
     @asynccontextmanager
-    async def patience(self, pod: str, seconds: float) -> AsyncIterator[None]:
-        """A time-out that comes early once the pod is gone. Raises `TimeoutError`."""
+    async def timeout(self, pod: str, seconds: float | None) -> AsyncIterator[None]:
+        """Like `asyncio.timeout`, but expires early once the pod's address has been removed."""
         async with asyncio.timeout(seconds) as timeout:
             if pod in self.gone:
-                _cut_short(timeout)
+                _expire_soon(timeout)
             self._waiting[pod].add(timeout)
             try:
                 yield
             except OSError as error:
-                if error.errno in _SILENCE:
+                if error.errno in _UNREACHABLE:
                     raise TimeoutError from error
                 raise
             finally:
                 self._waiting[pod].discard(timeout)
 
 
-def _cut_short(timeout: asyncio.Timeout) -> None:
-    soon = asyncio.get_running_loop().time() + _LAST_WORD
+def _expire_soon(timeout: asyncio.Timeout) -> None:
+    soon = asyncio.get_running_loop().time() + _IN_TRANSIT
     if not timeout.expired():
         timeout.reschedule(min(soon, timeout.when() or soon))

@@ -1,4 +1,4 @@
-"""Server-sent events. Only a final chunk tells an end from a cut."""
+"""Server-sent events. Only the final chunk distinguishes an orderly end from a cut."""
 
 import httptools
 
@@ -8,18 +8,18 @@ from lagproof.load.streams import Ending, Stream, StreamClient
 _TYPE = "text/event-stream"
 
 
-class _Events(Response):
-    typed = False
+class _EventResponse(Response):
+    is_event_stream = False
 
     def on_header(self, name: bytes, value: bytes) -> None:
         super().on_header(name, value)
-        self.typed |= name.lower() == b"content-type" and _TYPE.encode() in value.lower()
+        self.is_event_stream |= name.lower() == b"content-type" and _TYPE.encode() in value.lower()
 
 
 class _EventStream(Stream):
     def __init__(self, request: bytes) -> None:
         self._request = request
-        self._response = _Events(bodiless=False)
+        self._response = _EventResponse(bodiless=False)
 
     async def open(self, connection: Connection) -> Answer:
         self._connection, response = connection, self._response
@@ -31,7 +31,7 @@ class _EventStream(Stream):
                 response.feed(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return Answer("malformed")
-        if response.status < 400 and not response.typed:
+        if response.status < 400 and not response.is_event_stream:
             return Answer("status", response.status, detail=f"HTTP {response.status}, not {_TYPE}")
         return Answer("ok", response.status)
 

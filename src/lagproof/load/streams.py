@@ -1,4 +1,4 @@
-"""What clients of long-lived streams share: a visit at each turn, and streams that stay."""
+"""The base of the streaming clients, which hold some streams open and briefly open others."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -12,13 +12,13 @@ from lagproof.load.connection import Answer, Connection
 from lagproof.load.protocol import Backend
 from lagproof.recording.facts import Request, StreamEnded
 
-_FOREVER = 86400
-_PAUSE = 0.2  # Between one stream's openings, so that a failing or short one does not spin.
-_RAMP = 0.001  # Between the first openings, or they would overflow a listener's queue.
+# Seconds between openings in one slot, so that a failing stream does not spin.
+_REOPEN_INTERVAL = 0.2
+_RAMP_INTERVAL = 0.001  # Seconds between the first openings, which could overflow a listen backlog.
 
 
 class Ending(NamedTuple):
-    words: str
+    description: str
     orderly: bool = False
 
 
@@ -27,19 +27,19 @@ class Stream(ABC):
 
     @abstractmethod
     async def open(self, connection: Connection) -> Answer:
-        """Until the server has taken the stream up, or turned it down."""
+        """Returns once the server has accepted or rejected the stream."""
 
     @abstractmethod
     async def follow(self) -> Ending:
-        """Until it ends."""
+        """Reads the stream until it ends."""
 
-    def leave(self) -> None:  # noqa: B027 (not every protocol has a word for it)
-        """Say goodbye, just before the connection is closed."""
+    def send_close(self) -> None:  # noqa: B027 (not every protocol has a close message)
+        """Sends the protocol's close message, just before the connection is closed."""
 
 
 class StreamClient(BaseClient):
     @cached_property
-    def _turns(self) -> asyncio.Lock:
+    def _lock(self) -> asyncio.Lock:
         return asyncio.Lock()
 
     def streams(self, target: int) -> bool:
@@ -51,65 +51,65 @@ class StreamClient(BaseClient):
     async def send(
         self, target: int, timeout: float, *, due: float | None = None, to: Backend | None = None
     ) -> Request:
-        """Opens a stream and leaves it: what a newcomer would meet."""
+        """Opens a stream and closes it again, to see what a new client would get."""
         attempt, stream = Attempt(target, self._now(), timeout, due, to), self._stream(target)
         try:
             return await self._open(attempt, stream)
         finally:
-            _leave(attempt, stream)
+            _close(attempt, stream)
 
     async def _open(self, attempt: Attempt, stream: Stream) -> Request:
-        answer = await self._try(attempt, stream.open)
-        if answer.untouched:
-            _leave(attempt, stream)
+        answer = await self._attempt(attempt, stream.open)
+        if answer.unprocessed:
+            _close(attempt, stream)
             attempt.connection = None
-            answer = await self._try(attempt, stream.open)
-        return self._conclude(attempt, answer)
+            answer = await self._attempt(attempt, stream.open)
+        return self._to_request(attempt, answer)
 
-    async def _take_turn(self) -> None:
-        """Thousands of goodbyes and reconnects at once would hold up the schedule."""
-        async with self._turns:
+    async def _yield_to_schedule(self) -> None:
+        """Lets one stream go on per loop iteration: thousands at once would delay requests."""
+        async with self._lock:
             await asyncio.sleep(0)
 
-    async def stay(self, target: int, timeout: float, place: "Place") -> None:
+    async def hold(self, target: int, timeout: float, slot: "StreamSlot") -> None:
         """Opens a stream and follows it to its end."""
         attempt, stream = Attempt(target, self._now(), timeout, held=True), self._stream(target)
         try:
             request = await self._open(attempt, stream)
             self._reply(request)
-            place.tried.set()
+            slot.tried.set()
             # A status that the user expects is no loss, but opens no stream either.
-            if request.lost or (request.status or 0) >= 400 or place.stopping:
+            if request.lost or (request.status or 0) >= 400 or slot.stopping:
                 return
             pod, number = request.pod, request.connection
             assert pod
             assert number
-            place.pod = pod
+            slot.pod = pod
             try:
-                async with self._routes.patience(pod, _FOREVER):
+                async with self._routes.timeout(pod, None):
                     ending = await stream.follow()
             except TimeoutError:
                 ending = Ending("silence")
             except ConnectionError:
                 ending = Ending("reset")
             self._reply(StreamEnded(self._now(), pod, self.kind, number, request.ended, *ending))
-            await self._take_turn()
+            await self._yield_to_schedule()
         finally:
-            place.pod = None
-            _leave(attempt, stream)
+            slot.pod = None
+            _close(attempt, stream)
 
 
-def _leave(attempt: Attempt, stream: Stream) -> None:
+def _close(attempt: Attempt, stream: Stream) -> None:
     if attempt.connection:
-        stream.leave()
+        stream.send_close()
         attempt.connection.close()
 
 
 @dataclass
-class Place:
-    """Where one stream after another is held."""
+class StreamSlot:
+    """Holds one stream at a time. When that ends, the next is opened."""
 
-    pod: str | None = None  # While one is open.
+    pod: str | None = None  # Set while a stream is open.
     tried: asyncio.Event = field(default_factory=asyncio.Event)
     stopping: bool = False
 
@@ -119,34 +119,34 @@ class HeldStreams:
 
     def __init__(self, timeout: Callable[[], float]) -> None:
         self._timeout = timeout
-        self._places: dict[asyncio.Task[None], Place] = {}
+        self._slots: dict[asyncio.Task[None], StreamSlot] = {}
 
     async def start(
-        self, lanes: Iterable[tuple[int, StreamClient]], tasks: asyncio.TaskGroup
+        self, targets: Iterable[tuple[int, StreamClient]], tasks: asyncio.TaskGroup
     ) -> None:
-        """Holds one for each lane. Returns once each has been tried."""
+        """Holds a stream for each entry. Returns once each has been tried."""
         clock = asyncio.get_running_loop().time
         began = clock()
-        for number, (target, client) in enumerate(lanes, 1):
-            place = Place()
-            self._places[tasks.create_task(self._hold(client, target, place))] = place
-            await asyncio.sleep(began + number * _RAMP - clock())
-        for place in self._places.values():
-            await place.tried.wait()
+        for number, (target, client) in enumerate(targets, 1):
+            slot = StreamSlot()
+            self._slots[tasks.create_task(self._hold(client, target, slot))] = slot
+            await asyncio.sleep(began + number * _RAMP_INTERVAL - clock())
+        for slot in self._slots.values():
+            await slot.tried.wait()
 
-    def rest_on(self, pods: Container[str | None]) -> bool:
-        return any(place.pod in pods for place in self._places.values())
+    def any_open_to(self, pods: Container[str | None]) -> bool:
+        return any(slot.pod in pods for slot in self._slots.values())
 
     def stop(self) -> None:
-        """An opening that is under way is seen out, since it may yet be lost."""
-        for task, place in self._places.items():
-            place.stopping = True
-            if place.pod:
+        """Closes the open streams. One that is still opening may yet be lost, so it goes on."""
+        for task, slot in self._slots.items():
+            slot.stopping = True
+            if slot.pod:
                 task.cancel()
 
-    async def _hold(self, client: StreamClient, target: int, place: Place) -> None:
+    async def _hold(self, client: StreamClient, target: int, slot: StreamSlot) -> None:
         clock = asyncio.get_running_loop().time
-        while not place.stopping:
+        while not slot.stopping:
             began = clock()
-            await client.stay(target, self._timeout(), place)
-            await asyncio.sleep(began + _PAUSE - clock())
+            await client.hold(target, self._timeout(), slot)
+            await asyncio.sleep(began + _REOPEN_INTERVAL - clock())

@@ -12,7 +12,7 @@ from lagproof.load.protocol import Target
 from lagproof.load.streams import Ending, Stream, StreamClient
 
 _ORDERLY = (CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.SERVICE_RESTART)
-_OFFER = "sec-websocket-protocol"
+_SUBPROTOCOL_HEADER = "sec-websocket-protocol"
 
 
 class _WebSocket(Stream):
@@ -21,7 +21,7 @@ class _WebSocket(Stream):
         offered = [
             Subprotocol(word.strip())
             for name, value in target.headers
-            if name.lower() == _OFFER
+            if name.lower() == _SUBPROTOCOL_HEADER
             for word in value.split(",")
         ]
         uri = WebSocketURI(False, host, 80, target.quoted_path, "")
@@ -30,7 +30,11 @@ class _WebSocket(Stream):
     async def open(self, connection: Connection) -> Answer:
         self._connection, protocol = connection, self._protocol
         request = protocol.connect()
-        given = [(name, value) for name, value in self._target.headers if name.lower() != _OFFER]
+        given = [
+            (name, value)
+            for name, value in self._target.headers
+            if name.lower() != _SUBPROTOCOL_HEADER
+        ]
         for name, _ in given:
             if name in request.headers:
                 del request.headers[name]
@@ -42,7 +46,7 @@ class _WebSocket(Stream):
             if data := await connection.read():
                 protocol.receive_data(data)
             else:
-                protocol.receive_eof()  # It may end the body of a refusal.
+                protocol.receive_eof()  # The close may be what ends the body of a rejection.
             response = next(iter(protocol.events_received()), None)
             if not data and response is None:
                 return Answer("closed", unread=connection.was_reset())
@@ -67,7 +71,7 @@ class _WebSocket(Stream):
         while protocol.close_rcvd is None:
             if protocol.parser_exc:
                 return Ending("a broken frame")
-            await self._flush()  # Pongs.
+            await self._flush()  # Answers pings.
             if not (data := await self._connection.read()):
                 return Ending("no close frame")
             protocol.receive_data(data)
@@ -75,10 +79,10 @@ class _WebSocket(Stream):
         code = protocol.close_rcvd.code
         return Ending(f"close code {int(code)}", orderly=code in _ORDERLY)
 
-    def leave(self) -> None:
+    def send_close(self) -> None:
         if self._protocol.state is State.OPEN:
             self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
-        self._connection.last_words(b"".join(self._protocol.data_to_send()))
+        self._connection.write_nowait(b"".join(self._protocol.data_to_send()))
 
     async def _flush(self) -> None:
         if data := b"".join(self._protocol.data_to_send()):

@@ -1,6 +1,6 @@
 """Opens connections to the Service at a steady rate, and notes which responder answers.
 
-Every time is on this node's own clock. Only lagproof relates it to another.
+All times are on this node's monotonic clock. lagproof converts them to its own.
 """
 
 from __future__ import annotations
@@ -17,19 +17,20 @@ from typing import Any
 from . import report, run
 
 AGENT = "lagproof-prober"
-_PATIENCE = 2  # Seconds: enough for a lost packet to be sent again.
-# While two responders are in the rules, chance hides one from a probe half of the time. So it may
-# still have been there a few probes after its last answer, but hardly after twenty.
-DOUBT = 3
-PROOF = 20
+_TIMEOUT = 2  # Seconds: enough for a lost packet to be sent again.
+# While the rules hold two responders, each probe misses a given one half of the time. So a route is
+# taken to have lasted for a few probes after its last answer, and is confirmed gone after twenty
+# misses in a row.
+MARGIN_PROBES = 3
+MISSES_TO_CONFIRM = 20
 
 
 def signature(run_name: str, number: int) -> bytes:
     return f"{run_name} {number}\n".encode()
 
 
-def signer(run_name: str, answer: bytes) -> int | None:
-    """The number of the responder of this run that gave the answer, if one did."""
+def responder_of(run_name: str, answer: bytes) -> int | None:
+    """Which of this run's responders gave the answer, or None if something else did."""
     found = re.search(re.escape(run_name.encode()) + rb" (\d{1,4})\n", answer)
     return int(found[1]) if found else None
 
@@ -37,7 +38,7 @@ def signer(run_name: str, answer: bytes) -> int | None:
 async def ask(address: tuple[str, int], run_name: str, agent: str = AGENT) -> int | None:
     request = f"GET / HTTP/1.1\r\nHost: lagproof\r\nUser-Agent: {agent}\r\n\r\n".encode()
     try:
-        return signer(run_name, await asyncio.wait_for(_exchange(address, request), _PATIENCE))
+        return responder_of(run_name, await asyncio.wait_for(_exchange(address, request), _TIMEOUT))
     except (OSError, asyncio.TimeoutError):  # noqa: UP041 (two classes before Python 3.11)
         return None
 
@@ -46,7 +47,7 @@ async def _exchange(address: tuple[str, int], request: bytes) -> bytes:
     loop = asyncio.get_running_loop()
     with socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET) as connection:
         connection.setblocking(False)
-        # A reset frees the nodes' connection tracking in seconds; a close would take minutes.
+        # A reset frees the conntrack entry in seconds; after a close it would stay for minutes.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         await loop.sock_connect(connection, address)
         await loop.sock_sendall(connection, request)
@@ -54,17 +55,18 @@ async def _exchange(address: tuple[str, int], request: bytes) -> bytes:
 
 
 class Tracker:
-    """When each responder was first reached, and when the route to it was gone. Errs late."""
+    """When each responder was first reached, and when its route was gone (if in doubt, later)."""
 
-    def __init__(self, proof: int = PROOF) -> None:
+    def __init__(self, misses_to_confirm: int = MISSES_TO_CONFIRM) -> None:
         self.reached: dict[int, float] = {}
         self.left: dict[int, float] = {}
-        self._proof = proof
-        self._misses: dict[int, list[float]] = {}  # For those that have not left.
+        self._misses_to_confirm = misses_to_confirm
+        # Probe times since each routed responder's last answer.
+        self._misses: dict[int, list[float]] = {}
 
     def note(self, at: float, responder: int | None) -> bool:
-        """Takes in a probe, in the order of their times. Returns whether it changed anything."""
-        if responder is None:  # It may have been on its way to any of them.
+        """Records a probe's result, in time order. Returns whether `reached` or `left` changed."""
+        if responder is None:  # The failed probe may have gone to any responder.
             self._misses = {number: [] for number in self._misses}
             return False
         changed = responder not in self._misses
@@ -72,8 +74,8 @@ class Tracker:
         self.left.pop(responder, None)
         for number, misses in list(self._misses.items()):
             misses.append(at)
-            if number != responder and len(misses) == self._proof:
-                self.left[number] = self._misses.pop(number)[DOUBT - 1]
+            if number != responder and len(misses) == self._misses_to_confirm:
+                self.left[number] = self._misses.pop(number)[MARGIN_PROBES - 1]
                 changed = True
         self._misses[responder] = []
         return changed
@@ -83,7 +85,7 @@ class Tracker:
 
 
 async def _probe(settings: dict[str, Any]) -> None:
-    """The rules choose as a connection opens, so that is its time, however slow the answer."""
+    """A probe is timed when it connects, since that is when the rules choose the pod."""
     tracker, address = Tracker(), (settings["host"], settings["port"])
     pending: deque[tuple[float, asyncio.Task[int | None]]] = deque()
     report_due = 0.0
@@ -94,7 +96,8 @@ async def _probe(settings: dict[str, Any]) -> None:
             changed |= tracker.note(at, probe.result())
         if changed or time.monotonic() >= report_due:
             report(tracker.state(time.monotonic()))
-            # At uneven times, so that some meet the shortest wait of a log that is polled.
+            # The kubelet may poll the log. At random intervals, some report is written just before
+            # a poll.
             report_due = time.monotonic() + random.uniform(0.5, 1.5)
         pending.append((time.monotonic(), asyncio.create_task(ask(address, settings["run"]))))
         await asyncio.sleep(1 / settings["rate"])

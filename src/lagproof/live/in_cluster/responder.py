@@ -26,7 +26,7 @@ class _Responder:
         return time.monotonic() - self._last_probe > _IDLE
 
     async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # It lets the client close first: see `ask`.
+        # The client closes first, with a reset, to free the conntrack entry.
         limit = asyncio.get_running_loop().call_later(_IDLE, writer.close)
         try:
             request = await reader.readuntil(b"\r\n\r\n")
@@ -50,8 +50,9 @@ async def _serve(settings: dict[str, Any]) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, deleted.set)
     await asyncio.start_server(responder.answer, *settings["listen"], backlog=1024)
     await deleted.wait()
-    # An exit would change the slice, and disturb a later round. So it stays until the probers are
-    # gone, which it learns from whichever responder the Service leads to.
+    # An exit would change the EndpointSlice, and disturb a later round. So a deleted responder runs
+    # until the probers are gone, which it learns by asking the responder that the Service now leads
+    # to.
     while True:
         await asyncio.sleep(0.5)
         if responder.idle and await ask(service, name, _PEER) is None:

@@ -1,4 +1,4 @@
-"""Runs the user's own load tool, where it can reach the Service."""
+"""Runs the user's own load tool (--load-command) where it can reach the Service."""
 
 import asyncio
 import os
@@ -8,12 +8,12 @@ from contextlib import suppress
 from lagproof.recording.facts import CommandRan
 from lagproof.recording.recorder import Clock
 
-_KEPT = 64 * 1024
-_TO_REPORT = 5  # Seconds.
+_MAX_OUTPUT = 64 * 1024
+_EXIT_TIMEOUT = 5  # Seconds.
 
 
 async def run_until(done: asyncio.Event, command: str, url: str, now: Clock) -> CommandRan:
-    """Load tools print their summary on SIGINT."""
+    """Runs the tool until `done`, then sends SIGINT, on which load tools print their summary."""
     process = await asyncio.create_subprocess_shell(
         command,
         stdin=asyncio.subprocess.DEVNULL,
@@ -24,21 +24,22 @@ async def run_until(done: asyncio.Event, command: str, url: str, now: Clock) -> 
     )
     output = bytearray()
 
-    async def listen() -> None:
+    async def collect_output() -> None:
         assert process.stdout is not None
-        while chunk := await process.stdout.read(_KEPT):
+        while chunk := await process.stdout.read(_MAX_OUTPUT):
             output.extend(chunk)
-            if len(output) > _KEPT:  # At a line's end, since half a secret could not be masked.
-                del output[: output.find(b"\n", -_KEPT) + 1 or None]
-        await process.wait()  # It may have sent its output elsewhere.
+            # Drop whole lines only, since half a secret could not be masked.
+            if len(output) > _MAX_OUTPUT:
+                del output[: output.find(b"\n", -_MAX_OUTPUT) + 1 or None]
+        await process.wait()  # If it redirected its output, the pipe closes before it exits.
 
-    listening = asyncio.create_task(listen())
+    collecting = asyncio.create_task(collect_output())
     await done.wait()
     code = process.returncode
     for number in (signal.SIGINT, signal.SIGKILL):
-        if not listening.done():
+        if not collecting.done():
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, number)
-            await asyncio.wait([listening], timeout=_TO_REPORT)
-    listening.cancel()
+            await asyncio.wait([collecting], timeout=_EXIT_TIMEOUT)
+    collecting.cancel()
     return CommandRan(now(), output.decode(errors="replace"), code)

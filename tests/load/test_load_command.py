@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from lagproof.load.outside import run_until
+from lagproof.load.load_command import run_until
 
 TOOL = """
 import signal
@@ -17,10 +17,12 @@ print("summary")
 
 
 @pytest.mark.parametrize("redirected", [False, True])
-async def test_a_tool_gets_to_sum_up_wherever_its_output_goes(tmp_path, monkeypatch, redirected):
+async def test_a_tool_can_print_its_summary_wherever_its_output_goes(
+    tmp_path, monkeypatch, redirected
+):
     monkeypatch.chdir(tmp_path)
     os.mkfifo("started")
-    command = f"exec {sys.executable} -c '{TOOL}'" + " >log 2>&1" * redirected
+    command = f"exec {sys.executable} -c '{TOOL}'" + (" >log 2>&1" if redirected else "")
     done = asyncio.Event()
     running = asyncio.create_task(run_until(done, command, "", time.monotonic))
     await asyncio.to_thread((tmp_path / "started").read_bytes)

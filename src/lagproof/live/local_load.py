@@ -1,6 +1,7 @@
-"""The rehearsal's load, sent from this machine."""
+"""Sends `verify`'s load from this machine, with the generator that rehearsals use."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -8,6 +9,7 @@ import msgspec
 
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.live.address import FIRST_ANSWER, PATIENCE, Load
+from lagproof.live.in_cluster import describe_tls
 from lagproof.load import protocol
 from lagproof.load.generator import Generator
 from lagproof.load.remote import Remote
@@ -22,14 +24,15 @@ _RESOLVE_EVERY = 5
 
 @asynccontextmanager
 async def sending(load: Load, recorder: Recorder) -> AsyncIterator[Finish]:
-    """The block begins once the load has. `Inconclusive` may interrupt it."""
+    """Enters the block once the load is being sent. `Inconclusive` may interrupt it."""
     remote = Remote(load.address.host, load.address.port, load.tls_name, load.authorities)
     try:
         await remote.resolve()
     except OSError as error:
-        raise Inconclusive("never-served", *load.unserved(error.strerror or "no address")) from None
+        raise load.unserved(error.strerror or "no address") from None
     serving: asyncio.Future[protocol.Serving] = asyncio.Future()
-    doubted: asyncio.Future[f.InconclusiveReason] = asyncio.Future()
+    failed: asyncio.Future[Inconclusive] = asyncio.Future()
+    created: asyncio.Future[Generator] = asyncio.Future()
     finished = asyncio.Event()
 
     def on_reply(reply: protocol.Reply) -> None:
@@ -38,28 +41,25 @@ async def sending(load: Load, recorder: Recorder) -> AsyncIterator[Finish]:
                 recorder.add(msgspec.structs.replace(reply, pod=None))
             case f.StreamEnded() | f.ClosedUnannounced():
                 recorder.add(msgspec.structs.replace(reply, pod=""))
-            case f.InconclusiveReason() if not doubted.done():
-                doubted.set_result(reply)
+            case f.InconclusiveReason() if not failed.done():
+                failed.set_result(Inconclusive(reply.code, reply.reason, reply.remedy))
             case protocol.Serving() if not serving.done():
                 serving.set_result(reply)
-            case protocol.Finished() if not doubted.done():
+            case protocol.Finished() if not failed.done():
                 finished.set()
-
-    made: asyncio.Future[Generator] = asyncio.Future()
 
     async def generate() -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 config = load.configuration(recorder.now.epoch)
-                made.set_result(Generator(config, tasks, on_reply, routes=remote))
-                doubt = await doubted
-                raise Inconclusive(doubt.code, doubt.reason, doubt.remedy)
+                created.set_result(Generator(config, tasks, on_reply, routes=remote))
+                raise await failed
         except* Inconclusive as errors:
             raise errors.exceptions[0] from None
         except* OSError as errors:
-            raise Inconclusive("never-served", *load.unserved(str(errors.exceptions[0]))) from None
+            raise load.unserved(str(errors.exceptions[0])) from None
 
-    async def follow_name() -> None:
+    async def keep_resolving() -> None:
         while True:
             await asyncio.sleep(_RESOLVE_EVERY)
             with suppress(OSError):
@@ -71,13 +71,12 @@ async def sending(load: Load, recorder: Recorder) -> AsyncIterator[Finish]:
 
     async with background() as start:
         start(generate())
-        start(follow_name())
-        generator = await made
+        start(keep_resolving())
+        generator = await created
         generator.handle(protocol.AwaitServing(FIRST_ANSWER))
         first = await serving
         for why in first.silent.values():
-            raise Inconclusive(
-                "never-served", *load.unserved(f"TLS: {p}" if (p := remote.tls_problem) else why)
-            )
+            untrusted = isinstance(remote.tls_error, ssl.SSLCertVerificationError)
+            raise load.unserved(describe_tls(remote.tls_error) or why, untrusted=untrusted)
         generator.handle(protocol.Send(first.slowest + PATIENCE))
         yield finish

@@ -1,10 +1,16 @@
-"""The load from this machine and the pods' program must see the same things."""
+"""The contract of both load generators: `lagproof.load`, and the program that runs in pods.
+
+Each test that takes `send` runs against both. The rest cover what only one of them does.
+"""
 
 import asyncio
 import json
+import socket
 import ssl
+import struct
 import sys
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -14,7 +20,7 @@ from websockets.asyncio.server import serve
 from harness.servers import grpc_app
 from lagproof import live
 from lagproof.diagnose.inconclusive import Inconclusive
-from lagproof.live import job_load, outside
+from lagproof.live import job_load, local_load
 from lagproof.live.address import Address, Load
 from lagproof.live.in_cluster import MARK
 from lagproof.live.in_cluster.load import _Sender
@@ -25,6 +31,7 @@ from tests.support.pki import make_pki
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n"
+HEAD = b"HTTP/1.1 200 OK\r\n"
 TOKEN = ("Authorization", "Bearer hunter2-hunter2")
 
 
@@ -34,25 +41,30 @@ def pki(tmp_path_factory):
 
 
 @asynccontextmanager
-async def serving(answer, *, close=False, pki=None):
+async def serving(answer, *, close=False, reset=False, pki=None):
     """Yields its port and the requests. The first is answered well, so that the load begins."""
-    heard, context = [], None
+    received, context = [], None
 
-    async def talk(reader, writer):
+    async def handle(reader, writer):
         with suppress(asyncio.IncompleteReadError, OSError):
             while True:
-                heard.append(await reader.readuntil(b"\r\n\r\n"))
-                writer.write(answer if heard[1:] else OK)
-                if close and heard[1:]:
+                received.append(await reader.readuntil(b"\r\n\r\n"))
+                first = len(received) == 1
+                writer.write(OK if first else answer)
+                if reset and not first:
+                    no_linger = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                    writer.get_extra_info("socket").setsockopt(*no_linger)
+                    writer.transport.abort()
+                if (close or reset) and not first:
                     break
         writer.close()
 
     if pki:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(pki / "named.crt", pki / "named.key")
-    listener = await asyncio.start_server(talk, "127.0.0.1", ssl=context)
+    listener = await asyncio.start_server(handle, "127.0.0.1", ssl=context)
     try:
-        yield listener.sockets[0].getsockname()[1], heard
+        yield listener.sockets[0].getsockname()[1], received
     finally:
         listener.close()
 
@@ -74,42 +86,42 @@ async def program(load, folder, limit=60, **changes):
         await process.communicate()
 
 
-@pytest.fixture(params=["outside", "inside"])
+@pytest.fixture(params=["local_load", "in_cluster"])
 def send(request, tmp_path, monkeypatch):
     """Sends until `enough` holds for the requests so far, and returns them."""
-    monkeypatch.setattr(outside, "FIRST_ANSWER", 1)
+    monkeypatch.setattr(local_load, "FIRST_ANSWER", 1)
 
-    async def from_outside(load, enough):
+    async def from_this_machine(load, enough):
         recorder, done = Recorder(), asyncio.Event()
         recorder.listen(lambda _: enough(only_requests(recorder.facts)) and done.set())
-        async with outside.sending(load, recorder) as finish:
+        async with local_load.sending(load, recorder) as finish:
             await done.wait()
             await finish()
         return only_requests(recorder.facts)
 
-    async def from_inside(load, enough):
-        share, facts, stopped = job_load.Share(0, 1, "node"), [], False
+    async def from_a_pod(load, enough):
+        reports, facts, stopped = job_load.PodReports(0, 1, "node"), [], False
         async with program(load, tmp_path, first_answer=1) as process:
             async for line in process.stdout:
                 assert TOKEN[1].encode() not in line
                 if (report := json.loads(line[len(MARK) :])[1]) is None:
                     return only_requests(facts)
                 if why := report.get("unserved"):
-                    raise Inconclusive("never-served", *load.unserved(why))
-                facts += share.take(report, report["now"]) + share.rest()
+                    raise load.unserved(why, untrusted=report.get("untrusted", False))
+                facts += reports.add(report, report["now"]) + reports.flush()
                 if not stopped and (stopped := enough(only_requests(facts))):
                     process.terminate()
         pytest.fail("the program gave no last report")
 
-    return from_outside if request.param == "outside" else from_inside
+    return from_this_machine if request.param == "local_load" else from_a_pod
 
 
 def only_requests(facts):
     return [fact for fact in facts if isinstance(fact, f.Request)]
 
 
-def load_of(url, client, *headers, **more):
-    target = Target("GET", "/", list(headers))
+def load_of(url, client, *headers, method="GET", path="/", **more):
+    target = Target(method, path, list(headers))
     return Load(Address.parse(url), [target], [client], 100, senders=1, **more)
 
 
@@ -117,30 +129,119 @@ def some_reused(requests):
     return any(request.reused for request in requests)
 
 
+ANSWERS = {
+    "length": (OK, "ok", None),
+    "short of its length": (OK[:-1], "closed", None),
+    "chunks": (CHUNKED + b"0\r\n\r\n", "ok", None),
+    "trailers": (CHUNKED + b"0;a=b\r\nX-Sum: 1\r\n\r\n", "ok", None),
+    "no last chunk": (CHUNKED, "closed", None),
+    "cut last chunk": (CHUNKED + b"0\r\n", "closed", None),
+    "overlong chunk": (CHUNKED + b"1\r\nabc0\r\n\r\n", "malformed", None),
+    "cut headers": (HEAD, "closed", None),
+    "nothing": (b"", "closed", None),
+    "no content": (b"HTTP/1.1 204 No Content\r\n\r\n", "ok", None),
+    "early hints": (b"HTTP/1.1 103 Hints\r\n\r\n" + OK.replace(b"200", b"503"), "status", None),
+    "expected status": (OK.replace(b"200", b"401"), "ok", None),
+    "ended by the close": (b"HTTP/1.0 200 OK\r\n\r\nabc", "ok", 3),
+    "coded but not chunked": (HEAD + b"Transfer-Encoding: gzip\r\n\r\nabc", "ok", 3),
+    "large headers": (OK.replace(HEAD, HEAD + b"X-Pad: %b\r\n" % (b"a" * 70_000)), "ok", None),
+    "negative length": (HEAD + b"Content-Length: -1\r\n\r\n", "malformed", None),
+    "two lengths": (OK.replace(HEAD, HEAD + b"Content-Length: 9\r\n"), "malformed", None),
+    "length and chunks": (CHUNKED.replace(HEAD, OK[:-4]) + b"0\r\n\r\n", "malformed", None),
+    "bare line feeds": (OK.replace(b"\r", b""), "malformed", None),
+    "upgrade": (b"HTTP/1.1 101 X\r\nConnection: upgrade\r\nUpgrade: a\r\n\r\n", "malformed", None),
+    "not HTTP": (b"-ERR unknown command\r\n", "malformed", None),
+}
+
+
+async def test_an_answer_counts_only_if_it_is_complete(send):
+    """Each answer has its own path, so that one run of the generator covers them all."""
+
+    async def handle(reader, writer):
+        path = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
+        writer.write(answers[path] if path in warmed_up else OK)
+        warmed_up.add(path)
+        writer.close()
+
+    names, warmed_up = list(ANSWERS), set()
+    answers = {f"/{number}": ANSWERS[name][0] for number, name in enumerate(names)}
+    async with await asyncio.start_server(handle, "127.0.0.1") as server:
+        address = Address.parse(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        targets = [Target("GET", path) for path in answers]
+        load = Load(address, targets, ["fresh"], 200, expected=[401], senders=1)
+        requests = await send(load, lambda sent: len({r.target for r in sent}) == len(names))
+    assert {(names[r.target], r.outcome, r.unframed) for r in requests} == {
+        (name, outcome, unframed) for name, (_, outcome, unframed) in ANSWERS.items()
+    }
+    assert not any(r.pod or r.unread or r.kept for r in requests)
+
+
 @pytest.mark.parametrize(
-    ("answer", "outcome", "unframed"),
+    ("answer", "outcome", "unread"),
+    [(b"", "reset", True), (HEAD, "reset", False), (OK, "ok", False)],
+)
+async def test_a_reset_means_unread_only_if_nothing_was_answered(send, answer, outcome, unread):
+    async with serving(answer, reset=True) as (port, _):
+        requests = await send(load_of(f"http://127.0.0.1:{port}", "fresh"), len)
+    assert {(r.outcome, r.unread) for r in requests} == {(outcome, unread)}
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "kept"),
     [
-        (CHUNKED + b"0\r\n\r\n", "ok", None),
-        (CHUNKED, "closed", None),
-        (OK[:-1], "closed", None),
-        (b"HTTP/1.1 103 Early Hints\r\n\r\n" + OK.replace(b"200", b"503"), "status", None),
-        (b"HTTP/1.0 200 OK\r\n\r\nabc", "ok", 3),
-        (b"SSH-2.0\r\n\r\n", "malformed", None),
+        ("GET", OK, True),
+        ("HEAD", OK[:-2], True),
+        ("GET", OK.replace(HEAD, HEAD + b"Connection: close\r\nConnection: x\r\n"), False),
+        ("GET", OK.replace(b"1.1", b"1.0"), False),
+        ("GET", OK + b"more than its length", False),
     ],
 )
-async def test_an_answer_counts_only_if_it_is_whole(send, answer, outcome, unframed):
-    async with serving(answer, close=True) as (port, _):
-        requests = await send(load_of(f"http://localhost:{port}", "fresh"), len)
-    assert {(r.outcome, r.unframed, r.pod) for r in requests} == {(outcome, unframed, None)}
+async def test_a_connection_is_kept_only_if_the_answer_allows_it(send, method, answer, kept):
+    async with serving(answer) as (port, _):
+        requests = await send(load_of(f"http://127.0.0.1:{port}", "blind", method=method), len)
+    assert {(r.outcome, r.kept) for r in requests} == {("ok", kept)}
+
+
+async def test_keepalive_drops_a_connection_on_which_the_server_sent_an_idle_time_out(send):
+    async def handle(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(OK)
+        idle.append(writer)
+
+    def enough(requests):
+        for writer in idle[: len(requests) + 1]:  # Those that have been read, with the first.
+            if not writer.is_closing():
+                writer.write(OK.replace(b"200", b"408"))
+                writer.close()
+        return len(requests) >= 3
+
+    idle = []
+    async with await asyncio.start_server(handle, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        requests = await send(replace(load_of(url, "keepalive"), rate=2), enough)
+        for writer in idle:
+            writer.close()
+    assert {(r.outcome, r.reused) for r in requests} == {("ok", False)}
+
+
+async def test_a_refused_plain_request_gets_no_advice_on_certificates(send):
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
+        load = load_of(url, "fresh", path="/certificates")
+        with pytest.raises(Inconclusive) as raised:
+            await send(load, len)
+    assert raised.value.code == "never-served"
+    assert "--cacert" not in raised.value.remedy
 
 
 async def test_https_keeps_connections_and_sends_the_headers(send, pki):
-    async with serving(OK, pki=pki) as (port, heard):
+    async with serving(OK, pki=pki) as (port, received):
         url, ca = f"https://localhost:{port}", (pki / "ca.crt").read_text()
         load = load_of(url, "keepalive", ("Host", "api.test"), TOKEN, authorities=ca)
         requests = await send(load, some_reused)
     assert not any(request.lost for request in requests)
-    assert all(TOKEN[1].encode() in each for each in heard)
+    assert all(TOKEN[1].encode() in each for each in received)
 
 
 async def test_a_blind_pool_runs_into_a_closed_tls_connection(send, pki):
@@ -155,11 +256,11 @@ async def test_a_blind_pool_runs_into_a_closed_tls_connection(send, pki):
 
 @pytest.mark.parametrize(("host", "authority"), [("api.test", "other-ca"), ("else.test", "ca")])
 async def test_a_wrong_certificate_gets_no_header(send, pki, host, authority):
-    async with serving(OK, pki=pki) as (port, heard):
+    async with serving(OK, pki=pki) as (port, received):
         url, ca = f"https://localhost:{port}", (pki / f"{authority}.crt").read_text()
         with pytest.raises(Inconclusive, match="--cacert"):
             await send(load_of(url, "fresh", ("Host", host), TOKEN, authorities=ca), len)
-    assert not heard
+    assert not received
 
 
 async def test_the_program_ends_by_itself_at_its_limit(tmp_path):
@@ -189,14 +290,14 @@ async def test_a_request_that_the_program_cannot_judge_does_not_vanish(error, de
 def test_pods_with_wrong_clocks_and_a_late_log_are_merged_onto_one():
     merged = []
     for index, skew in enumerate((-9000, 4.5)):
-        share = job_load.Share(index, 2, f"node-{index}")
+        reports = job_load.PodReports(index, 2, f"node-{index}")
         for tick in range(30):
             at = tick / 10
             seen = {"at": at + skew, "ended": at + skew, "late": 0, "connection": 1}
             seen |= {"client": "fresh", "target": 0, "outcome": "ok"}
             # The first second is read as a backlog; after that, most reports are late.
-            heard = max(at, 1) + (0.002 if tick % 5 == 0 else 0.08)
-            merged += share.take({"now": at + skew, "requests": [seen]}, heard)
+            arrived = max(at, 1) + (0.002 if tick % 5 == 0 else 0.08)
+            merged += reports.add({"now": at + skew, "requests": [seen]}, arrived)
     assert [r.at for r in merged] == pytest.approx([n / 10 + 0.002 for n in range(30)] * 2)
     assert len({(r.connection, r.view) for r in merged}) == len({r.connection for r in merged}) == 2
 
@@ -205,7 +306,7 @@ async def held_stream_ends(load, stop):
     """Calls `stop` once a stream is held, and returns how that ended."""
     recorder, facts = Recorder(), asyncio.Queue()
     recorder.listen(facts.put_nowait)
-    async with outside.sending(load, recorder):
+    async with local_load.sending(load, recorder):
         while not (request := await facts.get()).held:
             pass
         assert not request.lost
@@ -220,7 +321,7 @@ def secured(port, pki, target, client):
     return Load(address, [target], [client], 5, streams=1, authorities=ca)
 
 
-async def test_a_websocket_over_tls_shows_its_goodbye(pki):
+async def test_a_websocket_over_tls_shows_its_close_code(pki):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pki / "named.crt", pki / "named.key")
     async with serve(lambda peer: peer.wait_closed(), "127.0.0.1", 0, ssl=context) as server:
