@@ -41,10 +41,10 @@ def main() -> int:
         batch = asyncio.run(play_all(seeds[start : start + BATCH], guarded=not options.unguarded))
         outcomes += batch
         for each in batch:
-            if not (each.sound or options.unguarded):
+            if not (each.correct or options.unguarded):
                 print(each)
         print(summary(outcomes), flush=True)
-    return 0 if all(each.sound for each in outcomes) else 1
+    return 0 if all(each.correct for each in outcomes) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The whole loop on a real node with a 5 s sync floor: measure, rehearse, fix and verify.
+"""The whole loop on a real node with a minSyncPeriod of 5 s: measure, rehearse, fix and verify.
 
     python -m benchmarks.measure_loop
 
@@ -14,11 +14,11 @@ import time
 import yaml
 
 from harness.cases import CASES
-from harness.measure_on_node import measure_command, node_with_floor
+from harness.measure_on_node import measure_command, node_with_min_sync_period
 from harness.rehearsal import rehearse_once
 from harness.verify_on_node import deployed, verify
 
-FLOOR = 5
+MIN_SYNC_PERIOD = 5
 LOAD = ["--client", "fresh", "--rate", "50"]  # Routes steer only new connections.
 CASE = CASES / "graceful-prestop.yaml"
 
@@ -30,7 +30,7 @@ def rehearse(case, profile, *options):
 def on_the_node(node, case):
     # `deployed` takes a case's name, and an absolute path stands for itself.
     with deployed(node, case.with_suffix("")) as (namespace, url):
-        time.sleep(2 * FLOOR)  # For the last pod's rule, and the floor after that.
+        time.sleep(2 * MIN_SYNC_PERIOD)  # For the last pod's rule, and one minSyncPeriod more.
         return verify(node, namespace, url, *LOAD)
 
 
@@ -47,7 +47,7 @@ def cell(result):
 
 
 def main():
-    with node_with_floor(FLOOR) as node:
+    with node_with_min_sync_period(MIN_SYNC_PERIOD) as node:
         profile, fixed = node.parent / "lag.json", node.parent / "fixed" / CASE.name
         subprocess.run(measure_command(node, "--profile", profile), check=True, stdout=sys.stderr)
         rehearse(CASE, profile, "--fix", fixed.parent)

@@ -25,7 +25,7 @@ async def changes(lab, name, services, count):
 
     Each adds an endpoint to one Service. No other has as many, which is lagproof's worst case.
     """
-    async with lab.proxy(name, floor=0) as proxy:
+    async with lab.proxy(name, min_sync_period=0) as proxy:
         await asyncio.sleep(2)  # A start may bring a second sync.
         times, syncs, cpu = [], await proxy.metric(SYNCS), proxy.cpu()
         addresses = list(services["s0"])
@@ -46,7 +46,7 @@ async def changes(lab, name, services, count):
 
 async def check(lab, *, disturbed):
     """The CPU of a check, with all else that the idle process does in a second."""
-    async with lab.proxy("lagproof", floor=0, period=1) as proxy:
+    async with lab.proxy("lagproof", min_sync_period=0, period=1) as proxy:
         checks, cpu = await proxy.metric(CHECKS), proxy.cpu()
         for _ in range(24):
             if disturbed:  # So that each check has to read the whole table.

@@ -40,10 +40,13 @@ def run(name, load):
     if result["verdict"] == "inconclusive":  # A busy machine, most likely.
         result = rehearse(name, load)
     server = SERVERS[name]
-    deaf = any(finding["cause"] == "signal-ignored" for finding in result["findings"])
-    if not (right := (main_cause(result), deaf) == (server.expected[load], server.deaf)):
+    ignores_signal = any(finding["cause"] == "signal-ignored" for finding in result["findings"])
+    if not (
+        right := (main_cause(result), ignores_signal)
+        == (server.expected[load], server.ignores_signal)
+    ):
         print(f"Unexpected: {name}, {load}\n{result['text']}", file=sys.stderr)
-    return cell(result) + "†" * deaf + ("" if right else " (UNEXPECTED)"), right
+    return cell(result) + "†" * ignores_signal + ("" if right else " (UNEXPECTED)"), right
 
 
 def main():

@@ -29,7 +29,7 @@ class Outcome:
     faults: int = 0  # Those that struck something.
 
     @property
-    def sound(self):
+    def correct(self):
         return self.converged and not self.surplus_creates and not self.surplus_deletes
 
 

@@ -65,13 +65,13 @@ def import_python(node):
 
 
 @contextmanager
-def node_with_floor(floor, mode="iptables", api_flags=""):
+def node_with_min_sync_period(min_sync_period, mode="iptables", api_flags=""):
     with tempfile.TemporaryDirectory() as folder:
         node, policy = Path(folder, "node"), Path(folder, "audit.json")
         policy.write_text(json.dumps(AUDIT))
         audit = f"--audit-policy-file={policy} --audit-log-path={node}/log/audit.log"
         settings = {
-            "REAL_CLUSTER_MIN_SYNC_PERIOD": f"{floor}s",
+            "REAL_CLUSTER_MIN_SYNC_PERIOD": f"{min_sync_period}s",
             "REAL_CLUSTER_PROXY_MODE": mode,
             "REAL_CLUSTER_API_FLAGS": f"{audit} {api_flags}",
         }
@@ -81,7 +81,7 @@ def node_with_floor(floor, mode="iptables", api_flags=""):
 
 
 @contextmanager
-def beside(node, log, *command):
+def running_in_node(node, log, *command):
     """Runs a program in the node. Its children end with the node."""
     with (node / "log" / log).open("w") as output:
         child = subprocess.Popen(inside(node, *command), stdout=output)
@@ -97,10 +97,10 @@ def measure_command(node, *options, kubeconfig="kubeconfig"):
     return inside(node, *command, "--kubeconfig", node / kubeconfig, "--image", IMAGE, *options)
 
 
-def judged(node, *options, mode="iptables", kubeconfig="kubeconfig"):
+def measure_with_truth(node, *options, mode="iptables", kubeconfig="kubeconfig"):
     """The profile, and for each round the measured lag and the true one."""
     command = measure_command(node, "--profile", "-", *options, kubeconfig=kubeconfig)
-    with beside(node, "rules.log", sys.executable, "-c", WATCHER, mode):
+    with running_in_node(node, "rules.log", sys.executable, "-c", WATCHER, mode):
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

@@ -42,7 +42,7 @@ def run_isolated(main):
         async with Client.from_kubeconfig(folder / "kubeconfig") as client:
             status = {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}
             await client.create(Node.from_dict({"metadata": {"name": "node"}, "status": status}))
-            return await main(Lab(client, folder))
+            return await main(ProxyLab(client, folder))
 
     with cluster(Path(tempfile.mkdtemp(prefix="lagproof-proxy-")), "--api-only") as kubeconfig:
         return asyncio.run(connected(kubeconfig.parent))
@@ -56,7 +56,7 @@ def endpoints(addresses):
     ]
 
 
-class Lab:
+class ProxyLab:
     def __init__(self, client, folder):
         self.client, self._folder = client, folder
 
@@ -80,15 +80,18 @@ class Lab:
         return sent
 
     @asynccontextmanager
-    async def proxy(self, name, *, floor, period=30):
+    async def proxy(self, name, *, min_sync_period, period=30):
         """The block starts after the first sync."""
         if name == "lagproof":
             command = [sys.executable, "-m", "lagproof", "proxy", "--node-name=node"]
-            command += [f"--min-sync-period={floor}", f"--sync-period={period}"]
+            command += [f"--min-sync-period={min_sync_period}", f"--sync-period={period}"]
             command += [f"--metrics-port={METRICS_PORT}"]
         else:
             command = [PROGRAMS / name, "--proxy-mode=nftables", "--hostname-override=node"]
-            command += [f"--iptables-min-sync-period={floor}s", f"--iptables-sync-period={period}s"]
+            command += [
+                f"--iptables-min-sync-period={min_sync_period}s",
+                f"--iptables-sync-period={period}s",
+            ]
             command += ["--conntrack-max-per-core=0", "--oom-score-adj=0"]  # They are the host's.
         command += [f"--kubeconfig={self._folder / 'kubeconfig'}", "--cluster-cidr=10.244.0.0/14"]
         log = self._folder / "log" / f"{name}.log"

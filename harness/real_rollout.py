@@ -1,7 +1,7 @@
 """Roll one case on a real node under load, and print what was lost as JSON.
 
 Run it inside the node: `tools/real-cluster exec DIR python -m harness.real_rollout CASE.yaml`.
-This is the judge, so it shares no code with lagproof.
+Rehearsals are judged by this, so it shares no code with lagproof.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 import yaml
 
 POOL = 30
-PATIENCE = 5  # Seconds that a request may take beyond its normal duration.
+EXTRA_TIMEOUT = 5  # Seconds that a request may take beyond its normal duration.
 LIMIT = 300  # Seconds after which the load stops, whatever the rollout does.
 
 
@@ -91,8 +91,8 @@ class Load:
         for _ in range(100):
             began = time.monotonic()
             if set(await asyncio.gather(*(self.attempt() for _ in range(POOL)))) == {"ok"}:
-                self.timeout = time.monotonic() - began + PATIENCE
-                return self.timeout - PATIENCE
+                self.timeout = time.monotonic() - began + EXTRA_TIMEOUT
+                return self.timeout - EXTRA_TIMEOUT
             await asyncio.sleep(0.3)
         sys.exit("the Service never answered")
 
@@ -124,7 +124,7 @@ async def roll(case, client, rate):
         ip = await kubectl(
             "get", "service", service["metadata"]["name"], "-o", "jsonpath={.spec.clusterIP}"
         )
-        await asyncio.sleep(1.2)  # One sync floor, for the last pod's rule.
+        await asyncio.sleep(1.2)  # One minSyncPeriod, for the last pod's rule.
         load = Load((ip, service["spec"]["ports"][0]["port"]), client)
         normal = await load.warm_up()
         done = asyncio.Event()

@@ -26,7 +26,7 @@ MODULUS = re.compile(rb"numgen\0.*?\x08\0\x02\0(....)", re.DOTALL)
 
 async def measure(lab, name, floor):
     await lab.set_endpoints("web", ADDRESSES)
-    async with lab.proxy(name, floor=floor) as proxy:
+    async with lab.proxy(name, min_sync_period=floor) as proxy:
         await asyncio.sleep(2 * floor + 0.5)  # Let the floors of the start pass.
         sent, gone = [], []
 

@@ -36,7 +36,7 @@ class Server(NamedTuple):
     expected: dict[str, str]  # For each load, the cause of most losses; "" if there are none.
     signal: str = "SIGTERM"
     loads: dict[str, str] = LOADS
-    deaf: bool = False  # `signal-ignored` is expected too.
+    ignores_signal: bool = False  # `signal-ignored` is expected too.
 
 
 ROUTE, POOL, CUT = "stale-route", "stale-connection", "cut-in-flight"
@@ -51,7 +51,7 @@ NGINX = (
 )
 GRPC = {"loads": GRPC_LOADS}
 USUAL = {"new": ROUTE, "running": "", "idle": POOL, "upload": ""}
-DEAF = {"new": "", "running": KILL}
+IGNORES_SIGNAL = {"new": "", "running": KILL}
 ABRUPT = {"new": ROUTE, "running": CUT}
 SERVERS = {
     "uvicorn": Server(UVICORN, {**USUAL, "long": "", "websocket": "", "sse": STREAM}),
@@ -86,7 +86,9 @@ SERVERS = {
     "aiohttp": Server(
         "python3 aiohttp_app.py", {**USUAL, "upload": KILL, "websocket": STREAM, "sse": STREAM}
     ),
-    "grpcio, no handler": Server("python3 grpc_app.py", {**DEAF, "new": STREAM}, deaf=True, **GRPC),
+    "grpcio, no handler": Server(
+        "python3 grpc_app.py", {**IGNORES_SIGNAL, "new": STREAM}, ignores_signal=True, **GRPC
+    ),
     "grpcio, stop(3)": Server(
         "python3 grpc_app.py --stop 3",
         {"new": ROUTE, "running": "", "idle": "", "sse": STREAM},
@@ -95,9 +97,9 @@ SERVERS = {
     "grpcio, no handler, tini": Server(
         "tini -- python3 grpc_app.py", {**ABRUPT, "idle": STREAM}, **GRPC
     ),
-    "python -m http.server": Server(FILES, {"new": ""}, loads=FILE_LOADS, deaf=True),
+    "python -m http.server": Server(FILES, {"new": ""}, loads=FILE_LOADS, ignores_signal=True),
     "python -m http.server, tini": Server(f"tini -- {FILES}", {"new": ROUTE}, loads=FILE_LOADS),
-    "node, no handler": Server("node server.js", DEAF, deaf=True),
+    "node, no handler": Server("node server.js", IGNORES_SIGNAL, ignores_signal=True),
     "node, no handler, tini": Server("tini -- node server.js", ABRUPT),
     "node, server.close()": Server(
         "node server.js --close", {"new": ROUTE, "running": KILL, "idle": POOL, "sse": STREAM}
@@ -113,7 +115,7 @@ SERVERS = {
         NGINX, {**ABRUPT, "idle": POOL, "upload": CUT, "websocket": STREAM, "sse": STREAM}
     ),
     "nginx, SIGQUIT": Server(NGINX, {**USUAL, "websocket": STREAM, "sse": STREAM}, "SIGQUIT"),
-    "dash -c uvicorn": Server(f"dash -c '{UVICORN}'", DEAF, deaf=True),
+    "dash -c uvicorn": Server(f"dash -c '{UVICORN}'", IGNORES_SIGNAL, ignores_signal=True),
     "bash -c uvicorn": Server(f"bash -c '{UVICORN}'", {"new": ROUTE, "running": ""}),
     "tini, dash -c uvicorn": Server(f"tini -- dash -c '{UVICORN}'", ABRUPT),
 }

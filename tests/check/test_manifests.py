@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lagproof.controllers.rollout import bounds
+from lagproof.controllers.deployment.plan import bounds
 from lagproof.diagnose.static.serving import unavailable
 from lagproof.kube import Deployment
 from lagproof.manifest.document import Document, Lines

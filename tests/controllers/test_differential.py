@@ -3,7 +3,7 @@
 They are one test, so that they share two API servers and run concurrently.
 
 SCENARIOS=REGEX plays only some, by names such as `deployment.paused`. TWIN_SERVERS=DIR uses the
-servers that `twin_servers` already runs there.
+servers that `paired_servers` already runs there.
 """
 
 import asyncio
@@ -17,11 +17,11 @@ from pathlib import Path
 import pytest
 
 from harness.api import read_kubeconfig
-from lagproof.controllers import replicaset
+from lagproof.controllers.replicaset import controller as replicaset
 from lagproof.kube import Client, Pod, ReplicaSet
 from lagproof.testing import Cluster
 from tests.controllers.scenarios.replicaset import observe
-from tests.support.clusters import require_programs, twin_servers
+from tests.support.clusters import paired_servers, require_programs
 from tests.support.lockstep import Difference, Suite, play_out
 from tests.support.objects import replica_set
 
@@ -54,7 +54,7 @@ def kubeconfigs(tmp_path_factory):
     if folder := os.environ.get("TWIN_SERVERS"):
         yield [Path(folder, side, "kubeconfig") for side in ("ours", "real")]
     else:
-        with twin_servers(tmp_path_factory.mktemp("twins"), THEIRS) as both:
+        with paired_servers(tmp_path_factory.mktemp("twins"), THEIRS) as both:
             asyncio.run(until_at_work(both[1]))
             yield both
 
@@ -62,7 +62,7 @@ def kubeconfigs(tmp_path_factory):
 def scenarios():
     paths = Path(__file__).with_name("scenarios").glob("*.py")
     # Jobs first: they mostly wait, and the others can use that time.
-    for path in sorted(paths, key=lambda path: (path.stem != "job", path.stem)):
+    for path in sorted(paths, key=lambda path: (path.prefix != "job", path.prefix)):
         suite = importlib.import_module(f"tests.controllers.scenarios.{path.stem}").suite
         for script in suite.scenarios:
             name = f"{path.stem}.{script.__name__}"

@@ -47,7 +47,7 @@ async def settled(api, running):
     return (await api.get(PodDisruptionBudget, "web")).status
 
 
-async def test_a_lagging_pod_cache_refunds_no_eviction(api):
+async def test_a_lagging_pod_cache_does_not_allow_an_extra_eviction(api):
     first, second = await ready_pods(api, 2)
     await api.create(budget(minAvailable=1))
     async with controlling(api) as running:
@@ -91,7 +91,7 @@ async def test_a_change_of_scale_alone_is_followed(embedded):
         assert (await settled(embedded, running)).disruptions_allowed == 0
 
 
-async def test_an_owner_of_unknown_scale_closes_the_budget_and_is_named(embedded):
+async def test_an_owner_of_unknown_scale_blocks_evictions_and_is_named(embedded):
     await ready_pods(embedded, 2, OwnerReference("example.com/v1", "Pool", "a", "1", True))
     await embedded.create(budget(minAvailable=1))
     async with controlling(embedded) as running:

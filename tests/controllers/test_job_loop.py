@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from lagproof import controllers
-from lagproof.controllers.job_pods import FINALIZER, new_pod
+from lagproof.controllers.job.pods import FINALIZER, new_pod
 from lagproof.kube import Event, Job, Pod, now
 from lagproof.runtime import Manager
 from tests.support.batch import exited, indexed_job, job
@@ -148,7 +148,7 @@ async def test_a_restart_into_an_old_list_counts_a_pod_twice(api, fresh, monkeyp
 
 
 @pytest.mark.parametrize(("verb", "kind"), [("PUT", Job), ("PATCH", Pod)])
-async def test_a_successor_finishes_a_count_that_broke_off(api, verb, kind):
+async def test_a_successor_finishes_an_interrupted_count(api, verb, kind):
     async with controlling(api) as running:
         [pod] = await begin(api, running, job())
         await api.settle(running, Pod, Job)
@@ -200,7 +200,7 @@ async def test_counts_are_exact_under_random_faults(embedded, seed):
     assert (final.succeeded, final.failed, created(api)) == (8, failures, 8 + failures)
 
 
-async def test_a_pod_that_succeeds_as_it_is_withdrawn_is_counted(api):
+async def test_a_pod_that_succeeds_as_it_is_deleted_is_counted(api):
     async with controlling(api) as running:
         [pod] = await begin(api, running, job())
         await api.settle(running, Pod, Job)

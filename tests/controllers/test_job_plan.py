@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lagproof.controllers.job_plan import plan
-from lagproof.controllers.job_pods import (
+from lagproof.controllers.job.plan import plan_job
+from lagproof.controllers.job.pods import (
     INDEX,
     Backoff,
     format_indexes,
@@ -33,7 +33,7 @@ def uids(pods):
 
 
 @given(st.sets(st.integers(0, 30)), st.integers(0, 31))
-def test_indexes_survive_being_written_down(indexes, completions):
+def test_indexes_are_parsed_as_they_were_formatted(indexes, completions):
     assert parse_indexes(format_indexes(indexes), completions) == indexes & {*range(completions)}
 
 
@@ -41,10 +41,10 @@ def test_the_delay_doubles_to_ten_minutes_and_a_success_ends_it():
     owner, backoff, delays = job(), Backoff(), []
     for number in range(9):
         for _ in range(2):  # Seen twice, and then gone.
-            backoff.note(owner, [pod_of(owner, number, "Failed", ended=number)])
+            backoff.record(owner, [pod_of(owner, number, "Failed", ended=number)])
         delays.append((backoff.until - NOW).seconds - number)
     assert delays == [10, 20, 40, 80, 160, 320, 600, 600, 600]
-    backoff.note(owner, [pod_of(owner, "last", "Succeeded", ended=9)])
+    backoff.record(owner, [pod_of(owner, "last", "Succeeded", ended=9)])
     assert backoff.until < NOW
 
 
@@ -53,7 +53,7 @@ def test_many_outcomes_are_counted_in_parts_and_none_is_replaced_meanwhile():
     pods = [pod_of(owner, number, "Succeeded") for number in range(700)]
     released = []
     while not owner.finished:
-        step = plan(owner, pods, NOW, NOW)
+        step = plan_job(owner, pods, NOW, NOW)
         assert step.create == []
         owner.status = step.status
         released.append(len(step.release))
@@ -62,11 +62,11 @@ def test_many_outcomes_are_counted_in_parts_and_none_is_replaced_meanwhile():
     assert (released, owner.status.succeeded) == ([500, 200, 0], 700)
 
 
-def test_a_run_creates_at_most_500_pods():
-    assert plan(indexed_job(10**9, 1000), [], NOW, NOW).create == list(range(500))
+def test_a_reconcile_creates_at_most_500_pods():
+    assert plan_job(indexed_job(10**9, 1000), [], NOW, NOW).create == list(range(500))
 
 
-def test_duplicate_and_foreign_indexes_are_withdrawn_before_anything_is_created():
+def test_duplicate_and_foreign_indexes_are_deleted_before_anything_is_created():
     owner = indexed_job(4, 4)
     pods = [
         pod_of(owner, "kept", index=0),
@@ -74,15 +74,15 @@ def test_duplicate_and_foreign_indexes_are_withdrawn_before_anything_is_created(
         pod_of(owner, "beyond", index=4),
         pod_of(owner, "none"),
     ]
-    step = plan(owner, pods, NOW, NOW)
-    assert (uids(step.withdraw), step.create) == ({"behind", "beyond", "none"}, [])
+    step = plan_job(owner, pods, NOW, NOW)
+    assert (uids(step.delete_uncounted), step.create) == ({"behind", "beyond", "none"}, [])
 
 
-def test_a_pod_whose_withdrawal_broke_off_is_tracked_again_if_it_is_to_stay():
+def test_a_pod_whose_deletion_was_interrupted_is_tracked_again_if_it_is_needed():
     owner = job()
     pod = pod_of(owner, "a")
     pod.metadata.finalizers = []
-    assert plan(owner, [pod], NOW, NOW).track == [pod]
+    assert plan_job(owner, [pod], NOW, NOW).track == [pod]
 
 
 @pytest.mark.parametrize(("suspended", "wakes"), [(False, [60]), (True, [])])
@@ -90,9 +90,9 @@ def test_the_deadline_counts_from_the_last_resumption(suspended, wakes):
     owner = job(activeDeadlineSeconds=60, suspend=suspended)
     owner.status.start_time = NOW - timedelta(hours=1)
     owner.status.conditions = [Condition("Suspended", "True")]
-    step = plan(owner, [], NOW, NOW)
+    step = plan_job(owner, [], NOW, NOW)
     assert [each.type for each in step.status.conditions] == ["Suspended"]
-    assert [(at - NOW).seconds for at in step.wake] == wakes
+    assert [(at - NOW).seconds for at in step.requeue_at] == wakes
 
 
 def test_a_long_name_keeps_the_index_and_a_users_variable_wins():

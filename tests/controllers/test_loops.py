@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from lagproof import controllers
-from lagproof.controllers.revisions import HASH_LABEL, new_replica_set
+from lagproof.controllers.deployment.revisions import HASH_LABEL, new_replica_set
 from lagproof.kube import Deployment, EndpointSlice, Pod, ReplicaSet, Service, find_condition, now
 from lagproof.runtime import Manager
 from tests.support.kubelet import FakeKubelet
@@ -62,7 +62,7 @@ async def test_surplus_deletes_under_a_held_watch(api, guarded):
 
 
 @guarded_or_not
-async def test_surplus_slices_under_a_held_watch(api, guarded):
+async def test_surplus_endpoint_slices_under_a_held_watch(api, guarded):
     async with controlling(api, [] if guarded else ["endpointslice"]) as running:
         with api.faults.hold_watch(EndpointSlice):
             await api.create(service())
@@ -101,7 +101,7 @@ async def test_the_template_reaches_the_pods_whole(api):
     assert made.metadata.controller == owner.as_controller()
 
 
-async def test_an_orphan_is_adopted_and_a_stray_released_and_replaced(api):
+async def test_an_orphan_is_adopted_and_a_pod_that_no_longer_matches_is_released_and_replaced(api):
     await api.create(pod("orphan"))
     async with controlling(api) as running:
         owner = await api.create(replica_set(1))
@@ -193,7 +193,7 @@ async def test_a_restart_finds_nothing_to_write(api):
     assert (await api.get(Deployment, "web")).rolled_out
 
 
-async def test_the_slice_of_an_earlier_service_of_that_name_is_replaced(embedded):
+async def test_the_endpoint_slice_of_an_earlier_service_of_that_name_is_replaced(embedded):
     api = embedded
     async with controlling(api) as running:
         await api.create(service())
@@ -207,7 +207,7 @@ async def test_the_slice_of_an_earlier_service_of_that_name_is_replaced(embedded
     assert only.metadata.controller == successor.as_controller()
 
 
-async def test_a_service_with_no_selector_gets_no_slice(embedded):
+async def test_a_service_with_no_selector_gets_no_endpoint_slice(embedded):
     async with controlling(embedded) as running:
         await embedded.create(service(selector={}))
         await embedded.settle(running, *KINDS)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.real_cluster import REAL_CLUSTER, cluster, process
-from tests.support.clusters import THRIFT, require_programs
+from tests.support.clusters import LOW_OVERHEAD, require_programs
 
 pytestmark = pytest.mark.real_cluster
 
@@ -30,7 +30,7 @@ def node(tmp_path_factory):
         # The script leaves this unquoted, but no file has a name that the star would match.
         REAL_CLUSTER_KCM_FLAGS="--controllers=*," + ",".join(f"-{name}" for name in FOUR),
         REAL_CLUSTER_PROXY_MODE="none",
-        **THRIFT,
+        **LOW_OVERHEAD,
     ) as kubeconfig:
         yield kubeconfig
 

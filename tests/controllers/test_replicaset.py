@@ -105,7 +105,7 @@ async def test_a_skipped_sync_writes_nothing_and_is_counted(api):
         await api.until(ReplicaSet, replicas_are(2))
 
 
-async def test_one_run_makes_at_most_500_pods(embedded):
+async def test_one_reconcile_creates_at_most_500_pods(embedded):
     async with controlling(embedded) as running:
         with embedded.faults.hold_watch(Pod):
             await embedded.create(replica_set(501))

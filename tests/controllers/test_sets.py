@@ -2,9 +2,10 @@
 
 import pytest
 
-from lagproof.controllers import daemons, ordinals
-from lagproof.controllers.daemonset import Backoff
+from lagproof.controllers.daemonset import plan as daemonset_plan
+from lagproof.controllers.daemonset.controller import Backoff
 from lagproof.controllers.history import REVISION_LABEL, new_revision
+from lagproof.controllers.statefulset import plan as statefulset_plan
 from lagproof.kube import (
     Condition,
     ControllerRevision,
@@ -54,41 +55,43 @@ async def until_event(cluster, reason):
 def test_max_unavailable_of_a_stateful_set(policy, limit, sketch, deleted):
     strategy = {"rollingUpdate": {"maxUnavailable": limit, "partition": 1}}
     spec = stateful_set(5, podManagementPolicy=policy, updateStrategy=strategy).spec
-    assert ordinals.next_step(spec, pods_like(sketch), "n", now()).delete == deleted
+    assert statefulset_plan.next_step(spec, pods_like(sketch), "n", now()).delete == deleted
 
 
-def test_a_vast_set_is_made_in_parts():
+def test_a_very_large_stateful_set_is_created_over_several_reconciles():
     spec = stateful_set(2**31 - 1, podManagementPolicy="Parallel").spec
-    assert ordinals.next_step(spec, {}, "n", now()).create == [*range(500)]
+    assert statefulset_plan.next_step(spec, {}, "n", now()).create == [*range(500)]
 
 
 def test_what_a_newer_server_may_hold_is_named_and_replaces_no_pod():
     spec = stateful_set(2, updateStrategy={"type": "Recreate"}).spec
-    assert ordinals.unsupported(spec) == ["spec.updateStrategy.type"]
-    assert ordinals.next_step(spec, pods_like("OO"), "n", now()).delete == []
+    assert statefulset_plan.unsupported(spec) == ["spec.updateStrategy.type"]
+    assert statefulset_plan.next_step(spec, pods_like("OO"), "n", now()).delete == []
     tolerations = [{"operator": "Exists"}, {"key": "sla", "operator": "Gt", "value": "9"}]
-    found = daemons.unsupported(daemon_set(template=template(tolerations=tolerations)))
+    found = daemonset_plan.unsupported(daemon_set(template=template(tolerations=tolerations)))
     assert found == ["spec.template.spec.tolerations[1].operator"]
 
 
 def test_the_back_off_doubles_to_a_limit_and_is_forgotten():
     backoff, clock, waits = Backoff(), 0, []
     for _ in range(12):
-        assert backoff.take_turn("a", clock) == 0
-        waits.append(backoff.take_turn("a", clock))
+        assert backoff.seconds_left("a", clock) == 0
+        waits.append(backoff.seconds_left("a", clock))
         clock += waits[-1]
     assert waits == [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 900, 900]
-    assert backoff.take_turn("b", clock - 1) == 0
-    assert [backoff.take_turn("a", clock + 1800) for _ in range(2)] == [0, 1]
+    assert backoff.seconds_left("b", clock - 1) == 0
+    assert [backoff.seconds_left("a", clock + 1800) for _ in range(2)] == [0, 1]
 
 
 async def test_a_daemon_that_fails_again_is_not_replaced_at_once(cluster, monkeypatch):
-    monkeypatch.setattr("lagproof.controllers.daemonset._FIRST_DELAY", 500)
+    monkeypatch.setattr("lagproof.controllers.daemonset.controller._FIRST_DELAY", 500)
     async with cluster.running(manager_of(DaemonSet)):
         await create(cluster, DaemonSet)
         for _ in range(2):
             await cluster.idle()
-            [victim] = [each for each in await cluster.list(Pod) if daemons.node_of(each) == "a"]
+            [victim] = [
+                each for each in await cluster.list(Pod) if daemonset_plan.node_of(each) == "a"
+            ]
             await FakeKubelet(cluster).end(victim)
         await cluster.idle()
         assert "node a" in await until_event(cluster, "FailedDaemonPod")
@@ -104,7 +107,7 @@ async def test_refused_creates_are_tried_one_at_a_time_and_reported(cluster, kin
             await cluster.until(kind, lambda sets: sets[0].status.observed_generation == 1)
             tried = [Pod.from_json(each.body) for each in cluster.sent("POST", Pod)]
         await finish(cluster)
-    assert len({(each.spec.hostname, daemons.node_of(each)) for each in tried}) == 1
+    assert len({(each.spec.hostname, daemonset_plan.node_of(each)) for each in tried}) == 1
     assert len(cluster.created(Pod)) == 3
 
 
@@ -121,7 +124,7 @@ async def test_a_refused_create_does_not_keep_a_finished_pod(cluster):
     assert (await cluster.get(Pod, "web-2")).metadata.controller.name == "web"
 
 
-async def test_a_pod_waits_for_its_last_claim_to_go(cluster):
+async def test_a_pod_waits_for_its_old_pvc_to_be_deleted(cluster):
     metadata = {"name": "data-web-0", "finalizers": ["example.com/hold"]}
     old = await cluster.create(PersistentVolumeClaim.from_dict(DATA | {"metadata": metadata}))
     await cluster.delete(PersistentVolumeClaim, "data-web-0")
@@ -136,7 +139,7 @@ async def test_a_pod_waits_for_its_last_claim_to_go(cluster):
     assert int(new.metadata.resource_version) < int(made.metadata.resource_version)
 
 
-async def test_claims_go_with_their_pods_and_their_set_if_asked_to(cluster):
+async def test_pvcs_are_deleted_as_the_retention_policy_says(cluster):
     policy = {"whenScaled": "Delete", "whenDeleted": "Delete"}
     spec = {"volumeClaimTemplates": [DATA], "persistentVolumeClaimRetentionPolicy": policy}
     async with cluster.running(manager_of(StatefulSet)):
@@ -176,7 +179,9 @@ async def test_a_revision_from_before_kubernetes_1_34_is_recognised(cluster, kin
     assert cluster.created(ControllerRevision) == []
 
 
-@pytest.mark.parametrize(("kind", "decisions"), [(StatefulSet, ordinals), (DaemonSet, daemons)])
+@pytest.mark.parametrize(
+    ("kind", "decisions"), [(StatefulSet, statefulset_plan), (DaemonSet, daemonset_plan)]
+)
 async def test_what_is_unsupported_becomes_an_event(cluster, kind, decisions, monkeypatch):
     # No server at hand accepts such a field.
     monkeypatch.setattr(decisions, "unsupported", lambda _: ["spec.novelty"])

@@ -123,7 +123,7 @@ async def test_a_restart_into_an_old_list(cluster, kind, consistent, monkeypatch
 async def test_a_revision_that_is_missing_from_the_cache(cluster, kind, careful, monkeypatch):
     """As when a set is deleted without its dependents, and made again."""
     if not careful:
-        monkeypatch.setattr(history, "_may_lack_some", lambda *_: False)
+        monkeypatch.setattr(history, "_cache_may_lack_revisions", lambda *_: False)
     with monkeypatch.context() as others:
         others.setattr(history, "template_hash", lambda *_: "theirs")
         async with cluster.running(manager_of(kind)):

@@ -7,7 +7,7 @@ from lagproof.runtime import Manager
 from tests.support.objects import deployment, replica_set, rolling, service
 
 
-def annotated(obj, name, value):
+def int_annotation(obj, name, value):
     obj.metadata.annotations[name] = value
     return obj
 
@@ -31,8 +31,8 @@ async def warnings_about(api, subject):
     ("subject", "field"),
     [
         (service(trafficDistribution="PreferClose"), "spec.trafficDistribution"),
-        (annotated(service(), "service.kubernetes.io/topology-mode", "Auto"), "topology-mode"),
-        (annotated(deployment(1), "deprecated.deployment.rollback.to", "1"), "rollback.to"),
+        (int_annotation(service(), "service.kubernetes.io/topology-mode", "Auto"), "topology-mode"),
+        (int_annotation(deployment(1), "deprecated.deployment.rollback.to", "1"), "rollback.to"),
     ],
 )
 async def test_an_unsupported_field_is_reported_once_on_its_object(api, subject, field):

@@ -12,7 +12,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness.measure_on_node import beside, judged, measure_command, node_with_floor
+from harness.measure_on_node import (
+    measure_command,
+    measure_with_truth,
+    node_with_min_sync_period,
+    running_in_node,
+)
 from harness.real_cluster import inside
 from tests.proxy.rig import lack
 from tests.support.clusters import require_programs
@@ -43,7 +48,9 @@ def test_it_agrees_with_the_kernel_and_leaves_nothing(tmp_path):
         return subprocess.check_output(inside(node, "kubectl", *arguments), input=text, text=True)
 
     (admission := tmp_path / "admission.json").write_text(json.dumps(ADMISSION))
-    with node_with_floor(FLOOR, api_flags=f"--admission-control-config-file={admission}") as node:
+    with node_with_min_sync_period(
+        FLOOR, api_flags=f"--admission-control-config-file={admission}"
+    ) as node:
         config = yaml.safe_load((node / "kubeconfig").read_text())
         config["users"][0]["user"] = {"token": kubectl("create", "token", "default").strip()}
         (node / "user").write_text(yaml.safe_dump(config))
@@ -57,9 +64,9 @@ def test_it_agrees_with_the_kernel_and_leaves_nothing(tmp_path):
         binding = ["--clusterrole=lagproof-measure", "--serviceaccount=default:default"]
         kubectl("create", "clusterrolebinding", "measure", *binding)
         ingress = [sys.executable, Path(__file__).with_name("late_ingress.py"), 8000, INGRESS_LAG]
-        with beside(node, "ingress.log", *ingress):
+        with running_in_node(node, "ingress.log", *ingress):
             options = ["--rounds", "3", "--timeout", "60", "--url", "http://127.0.0.1:8000/"]
-            profile, rounds = judged(node, *options, kubeconfig="user")
+            profile, rounds = measure_with_truth(node, *options, kubeconfig="user")
         assert len(rounds) == 3
         # Wider than the benchmark's bound, and mostly on the late side, for a busy machine's sake.
         assert all(-0.15 < measured - true < 0.5 for measured, true in rounds), rounds

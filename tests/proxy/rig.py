@@ -218,7 +218,7 @@ class Rig(Network, Observer):
             self.listings += 1
         return await run_nft(arguments, script and script + self.spoil)
 
-    def learned(self, kind, change):
+    def change_received(self, kind, change):
         self._learnt.add(change.metadata[-1].resource_version if change.new else (kind, change.key))
 
     def sync_began(self):

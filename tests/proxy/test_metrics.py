@@ -4,7 +4,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from lagproof.kube import EndpointSlice, ObjectMeta, Pod
-from lagproof.proxy.deletions import Deletions
+from lagproof.proxy.deletions import DeletionTimer
 from lagproof.proxy.metrics import Metrics
 from lagproof.proxy.table import routes_of
 from tests.proxy.changes import change
@@ -53,7 +53,7 @@ STEPS = {
 )
 def test_the_time_from_a_deletion_to_the_rules(history, observed):
     seen, clock = [], [0]
-    deletions = Deletions(seen.append, lambda: clock[0])
+    deletions = DeletionTimer(seen.append, lambda: clock[0])
     for clock[0], step in ({0: "in web"} | history).items():
         STEPS[step](deletions)
     assert seen == observed
@@ -76,17 +76,17 @@ def test_programming_is_timed_once_for_each_new_trigger_when_it_is_written():
     now = datetime.now(UTC) + timedelta(milliseconds=1)
     before_start, new = triggered(now - timedelta(hours=1)), triggered(now)
     for pair in [(None, before_start), (before_start, new), (new, new), (new, triggered("?"))]:
-        metrics.learned(EndpointSlice, change(*pair))
+        metrics.change_received(EndpointSlice, change(*pair))
     metrics.sync_began()
     metrics.failed()
     assert timed_and_pending() == (0, 4)
     metrics.sync_began()
-    metrics.learned(EndpointSlice, change(None, new))  # Too late for this sync.
+    metrics.change_received(EndpointSlice, change(None, new))  # Too late for this sync.
     metrics.sync_wrote({}, full=False)
     assert timed_and_pending() == (1, 1)
 
 
-def test_ports_that_drop_for_want_of_a_local_endpoint_are_counted():
+def test_ports_that_drop_for_lack_of_a_local_endpoint_are_counted():
     registry, local = CollectorRegistry(), service(internalTrafficPolicy="Local")
     metrics = Metrics(registry)
     name = "kubeproxy_sync_proxy_rules_no_local_endpoints_total"

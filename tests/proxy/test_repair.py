@@ -49,7 +49,7 @@ async def test_each_kind_of_interference_is_found_and_undone():
 
 
 @isolated
-async def test_the_loop_repairs_unasked():
+async def test_the_loop_repairs_periodically():
     async with running_rig(sync_period=0.1) as rig:
         await rig.put(service(), slice_of("a"))
         sh("nft flush table ip lagproof")

@@ -5,7 +5,7 @@ import pytest
 from lagproof.cluster import embedded_api
 from lagproof.kube import Service
 from lagproof.proxy import ServiceProxy
-from lagproof.proxy.sync import Pacer
+from lagproof.proxy.sync import BoundedFrequencyRunner
 from lagproof.runtime import background
 
 
@@ -18,7 +18,7 @@ async def sync_times(requests, *, floor, takes=0.0):
         times.append(round(loop.time() - origin, 3))
         await asyncio.sleep(takes)
 
-    pacer = Pacer(job, floor)
+    pacer = BoundedFrequencyRunner(job, floor)
     for at in requests:
         loop.call_later(at, pacer.request)
     async with background() as start:
@@ -39,7 +39,7 @@ async def sync_times(requests, *, floor, takes=0.0):
     ],
     ids=["no delay when quiet", "no burst", "no floor", "from the end", "coalesced in a sync"],
 )
-async def test_the_floor(requests, floor, takes, expected):
+async def test_syncs_are_at_least_min_sync_period_apart(requests, floor, takes, expected):
     assert await sync_times(requests, floor=floor, takes=takes) == expected
 
 

@@ -170,7 +170,7 @@ async def test_an_unanswered_connect_does_not_spoil_its_source_port(clearing):
 
 
 @isolated
-async def test_established_connections_and_strangers_flows_are_left_alone():
+async def test_established_connections_and_unrelated_flows_are_left_alone():
     async with running_rig() as rig:
         await rig.put(service(), slice_of("a"))
         connection = rig.socket("c")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from lagproof import manifest
 from lagproof.cluster import embedded_api
-from lagproof.controllers.rollout import bounds
+from lagproof.controllers.deployment.plan import bounds
 from lagproof.kube import (
     DeploymentSpec,
     DeploymentStrategy,

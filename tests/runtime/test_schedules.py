@@ -12,7 +12,7 @@ def quiet(caplog):
 
 async def test_no_schedule_causes_a_surplus_write_and_all_converge():
     outcomes = await play_all(range(200))
-    assert [each for each in outcomes if not each.sound] == []
+    assert [each for each in outcomes if not each.correct] == []
     assert sum(each.faults for each in outcomes) > 2 * len(outcomes)
 
 

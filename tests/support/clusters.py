@@ -9,7 +9,7 @@ import pytest
 from harness.real_cluster import PROGRAMS, cluster, controller_manager
 
 # For servers that live a minute and are not measured: they spend less on garbage and on the disk.
-THRIFT = {"GOGC": "300", "ETCD_UNSAFE_NO_FSYNC": "true"}
+LOW_OVERHEAD = {"GOGC": "300", "ETCD_UNSAFE_NO_FSYNC": "true"}
 
 
 def require_programs():
@@ -20,14 +20,16 @@ def require_programs():
 
 
 @contextmanager
-def twin_servers(folder, names):
+def paired_servers(folder, names):
     """Two API servers; Kubernetes' controllers run on the second. Yields their kubeconfigs."""
     # Nothing here would lift the taint that a new node gets.
     flags = "--disable-admission-plugins=TaintNodesByCondition --enable-priority-and-fairness=false"
     with ExitStack() as stack:
 
         def start(name):
-            server = cluster(folder / name, "--api-only", REAL_CLUSTER_API_FLAGS=flags, **THRIFT)
+            server = cluster(
+                folder / name, "--api-only", REAL_CLUSTER_API_FLAGS=flags, **LOW_OVERHEAD
+            )
             return stack.enter_context(server)
 
         with ThreadPoolExecutor() as pool:

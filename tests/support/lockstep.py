@@ -17,11 +17,12 @@ from lagproof.testing.servers import add_service_account
 from tests.support.kubelet import FakeKubelet
 
 _HOLD = 1.5  # Kubernetes' Job controller gathers pod events for a second.
-# Two sides that stand still for so many looks differ for good. That is 6 s on an idle machine;
-# looks are counted, and not seconds, because a loaded machine slows them as it does Kubernetes.
+# Two sides that stay unchanged for this many snapshots really differ. That is 6 s on an idle
+# machine. Snapshots are counted instead of seconds because a loaded machine slows them as it slows
+# Kubernetes.
 _LOOKS = 18
 _LOOKS_FOR_A_TIMER = 50  # It outlasts a Job's first back-off.
-_LONGEST_MOVE = 120  # Seconds. Only a controller that never rests gets here.
+_LONGEST_MOVE = 120  # Seconds. Only a controller that is never idle reaches this.
 
 
 class Difference(AssertionError):
@@ -54,8 +55,8 @@ class Side:
     kubelet: FakeKubelet
 
 
-class Look:
-    """One look at a side. It reads each list once: requests are most of what a play costs."""
+class Snapshot:
+    """One reading of a side's objects. Each list is read once, since requests are the main cost."""
 
     def __init__(self, api):
         self._api, self._lists = api, {}
@@ -101,11 +102,11 @@ class Play:
         self.own_nodes = {"scenario": self.namespace}
         self.patience = _LOOKS
         self.state = None  # What both sides last agreed on.
-        self.agreed = []  # Every such state, fit to be compared with another play's.
+        self.agreed = []  # Every state that they agreed on, for comparison with a replay.
         self._running, self._observe = running, observe
         self._kinds = [each.kind for each in running._informers]
         self._moves = []
-        self._looks = []  # Those in which both sides last agreed.
+        self._snapshots = []  # The snapshots in which both sides last agreed.
 
     def node(self, name):
         """The full name of one of this scenario's nodes."""
@@ -145,7 +146,7 @@ class Play:
             pods = [each for each in await look.list(Pod) if source in (None, stage(each))]
             return sorted(filter(where, pods), key=key)[:count]
 
-        ours, real = [await choose(look) for look in self._looks]
+        ours, real = [await choose(look) for look in self._snapshots]
         assert len(ours) == len(real), f"after {self._moves}: {ours} but {real} are {source}"
 
         async def act_on_all(side):
@@ -196,16 +197,16 @@ class Play:
         raise Difference(message, self._anonymous(ours))
 
     async def _converge(self, until):
-        """Both states, once they agree or stand still. Kubernetes cannot say when it rests."""
+        """Both states, once they agree or stop changing. Kubernetes cannot report being idle."""
         last, still, rested = None, 0, None
         while True:
             # Most often Kubernetes is just behind. Our events, though, are in no cache.
             if rested != self._cached() or still % 3 == 2:
                 our_look, rested = await self._rest()
                 ours = await self._observe(our_look)
-            real = await self._observe(real_look := Look(self.real.api))
+            real = await self._observe(real_look := Snapshot(self.real.api))
             if ours == real and (until is None or until(ours)) and rested == self._cached():
-                self._looks = our_look, real_look
+                self._snapshots = our_look, real_look
                 return ours, real
             still = still + 1 if (ours, real) == last else 0
             last = ours, real
@@ -214,13 +215,13 @@ class Play:
             await asyncio.sleep(min(0.05 * 2**still, 0.4))
 
     async def _rest(self):
-        """Wait until ours have acted on all there is. Returns a look at that, and its versions."""
+        """Wait until our controllers are idle. Returns a snapshot, and its resource versions."""
         while True:
             before = self._cached()
             await asyncio.sleep(0.01)  # For events on their way, which would waste the lists.
             await self._running.idle()
             if before == self._cached():
-                look = Look(self.ours.api)
+                look = Snapshot(self.ours.api)
                 stored = map(self._versions, await asyncio.gather(*map(look.list, self._kinds)))
                 await self._running.idle()
                 if before == list(stored) == self._cached():
@@ -283,7 +284,7 @@ async def playing(suite, kubeconfigs):
             client = await stack.enter_async_context(Client(*read_kubeconfig(kubeconfig)))
             await client.create(Namespace(metadata=ObjectMeta(namespace)))
             await add_service_account(client, namespace)
-            # The kubelet's default node. Slices leave out pods whose node is unknown.
+            # The fake kubelet's default node. EndpointSlices leave out pods on unknown nodes.
             await client.create(Node(metadata=ObjectMeta(namespace)))
             api = Api(client, None, client, namespace)
             stack.push_async_callback(_remove_nodes, api)

@@ -35,7 +35,7 @@ def make_pki(folder):
 
 
 @dataclass
-class Door:
+class HttpsServer:
     url: str = ""
     callers: list = field(default_factory=list)  # A token, or a certificate's name, or None.
     refused: set = field(default_factory=set)
@@ -43,13 +43,13 @@ class Door:
 
 @asynccontextmanager
 async def https_server(pki, certificate="server"):
-    door = Door()
+    server = HttpsServer()
 
     async def handle(request):
         subject = (request.transport.get_extra_info("peercert") or {}).get("subject")
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        door.callers.append(caller := token or (subject[0][0][1] if subject else None))
-        if caller in door.refused:
+        server.callers.append(caller := token or (subject[0][0][1] if subject else None))
+        if caller in server.refused:
             return web.json_response({"message": f"{caller} is not known"}, status=401)
         return web.json_response({})
 
@@ -61,7 +61,7 @@ async def https_server(pki, certificate="server"):
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
-        door.url = f"https://127.0.0.1:{runner.addresses[0][1]}"
-        yield door
+        server.url = f"https://127.0.0.1:{runner.addresses[0][1]}"
+        yield server
     finally:
         await runner.cleanup()

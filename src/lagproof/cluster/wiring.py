@@ -1,9 +1,9 @@
 """Starts the API server, and then the parts that act on it."""
 
 import asyncio
-import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from lagproof import controllers
 from lagproof.apiserver import ApiServer
@@ -11,16 +11,16 @@ from lagproof.kube import Client
 from lagproof.kubelet import KUBELET, NodeAgent, NodeContext, Scheduler
 from lagproof.proxy import ServiceProxy, Table
 from lagproof.proxy.sync import Dataplane
-from lagproof.proxy.view import Changes
+from lagproof.proxy.tracker import Changes
 from lagproof.runtime import Manager, background
 
-# What kube-proxy takes to write a few rules. It counts as part of the lag, but also pushes back
-# the start of the floor.
+# The time that kube-proxy takes to write a few rules. It is part of the lag, and also delays the
+# start of minSyncPeriod.
 _SYNC_SECONDS = 0.05
-_NFT_SECONDS = 0.015  # The part of that which our own rules really take.
-_JUST = 0.03  # More than timers drift over a few periods.
+_NFT_SECONDS = 0.015  # The part of that time which writing our nftables rules really takes.
+_MARGIN = 0.03  # Seconds. More than timers drift over a few sync periods.
 
-# Makes a table the rules of the node of that name.
+# Installs a routing table on the node of that name.
 ApplyRules = Callable[[str, Table], Awaitable[None]]
 
 
@@ -35,33 +35,36 @@ def node_names(count: int) -> list[str]:
 
 
 class _Node:
-    """It stands before its kernel rules, if it has any, to give a sync a real one's time."""
+    """A node's kubelet and proxy.
+
+    It also wraps the node's nftables data plane, if any, to make a sync as slow as kube-proxy's.
+    """
 
     def __init__(
-        self, host: NodeContext, apply_rules: ApplyRules, kernel: Dataplane | None
+        self, context: NodeContext, apply_rules: ApplyRules, kernel: Dataplane | None
     ) -> None:
-        self._host = host
+        self._context = context
         self._apply_rules = apply_rules
         self._kernel = kernel
         self._sync_seconds = 0.0
         self._busy = False
-        self.agent = NodeAgent(host)
+        self.agent = NodeAgent(context)
         self.proxy = ServiceProxy(
-            host.client,
+            context.client,
             self._program,
             min_sync_period=0,
-            node_name=host.name,
+            node_name=context.name,
             dataplane=self if kernel else None,
         )
 
-    def keep_real_time(self, lag: float, floor: float, phase: float) -> None:
-        """`phase` is the part of a period by which its kubelet follows the first node's."""
+    def keep_real_time(self, lag: float, min_sync_period: float, phase: float) -> None:
+        """`phase` is the fraction of a relist period by which its kubelet follows the first's."""
         self._sync_seconds = min(lag, _SYNC_SECONDS)
-        self.proxy.pace(min_sync_period=floor, lag=lag - self._sync_seconds)
-        self._host.pace(dataclasses.replace(KUBELET, phase=KUBELET.phase + phase * KUBELET.relist))
+        self.proxy.pace(min_sync_period=min_sync_period, lag=lag - self._sync_seconds)
+        self._context.pace(replace(KUBELET, phase=KUBELET.phase + phase * KUBELET.relist))
 
     def keep_busy(self) -> None:
-        """Sync as often as the floor allows, as other Services make a real proxy do."""
+        """Sync as often as minSyncPeriod allows, as a real proxy does because of other Services."""
         self._busy = True
         self.proxy.request_sync()
 
@@ -80,52 +83,52 @@ class _Node:
     async def _program(self, table: Table) -> None:
         if not self._kernel:
             await asyncio.sleep(self._sync_seconds)
-        await self._apply_rules(self._host.name, table)
+        await self._apply_rules(self._context.name, table)
         if self._busy:
             self.proxy.request_sync()
 
 
 class Cluster:
-    """It starts with no delays of its own, so that a workload is up as soon as it can be."""
+    """The running nodes. They start with no delays, so that the first pods are up quickly."""
 
     def __init__(self, nodes: Sequence[_Node]) -> None:
         self._nodes = nodes
 
     async def keep_real_time(self, *, lag: float, min_sync_period: float) -> None:
-        """From now on, the nodes and their proxies take as long as real ones do.
+        """From now on, the kubelets and proxies take as long as real ones do.
 
-        Idle proxies would all hear the same changes, and sync in step. So all but the first are
-        kept busy, in phases spread over a period. One of them just misses a change that is made
-        as this returns: among many real nodes, there is always such a one.
+        Idle proxies would all see the same changes, and sync in step. So all but the first are kept
+        busy, with their syncs spread over minSyncPeriod. One of them just misses a change that is
+        made as this returns: in a cluster of many nodes, some node always does.
         """
         for number, node in enumerate(self._nodes):
             node.keep_real_time(lag, min_sync_period, phase=number / len(self._nodes))
         if not (min_sync_period and (busy := self._nodes[1:])):
             return
         sync = min(lag, _SYNC_SECONDS)
-        period, heard = min_sync_period + sync, lag - sync
+        period, delay = min_sync_period + sync, lag - sync
         for number, node in enumerate(busy):
-            start = (heard - _JUST - period * number / len(busy)) % period
+            start = (delay - _MARGIN - period * number / len(busy)) % period
             asyncio.get_running_loop().call_later(start, node.keep_busy)
         await asyncio.sleep(period)
 
 
 @asynccontextmanager
 async def running_cluster(
-    host: NodeContext,
+    context: NodeContext,
     apply_rules: ApplyRules,
     nodes: Mapping[str, Dataplane | None],
     controlled_by: Collection[str],
 ) -> AsyncIterator[Cluster]:
-    """Each node is a copy of `host`, under its own name and perhaps with its own kernel rules."""
-    members = [_Node(dataclasses.replace(host, name=n), apply_rules, k) for n, k in nodes.items()]
-    for node in members:
+    """Each node gets a copy of `context` with its own name, and perhaps its own kernel rules."""
+    running = [_Node(replace(context, name=n), apply_rules, k) for n, k in nodes.items()]
+    for node in running:
         await node.agent.register()
     manager = Manager()
     controllers.register(manager, controlled_by)
-    async with manager.running(host.client), background() as start:
-        start(Scheduler(host.client).run())
-        for node in members:
+    async with manager.running(context.client), background() as start:
+        start(Scheduler(context.client).run())
+        for node in running:
             start(node.agent.run())
             start(node.proxy.run())
-        yield Cluster(members)
+        yield Cluster(running)

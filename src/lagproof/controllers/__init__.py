@@ -2,15 +2,13 @@
 
 from collections.abc import Collection
 
-from lagproof.controllers import (
-    daemonset,
-    deployment,
-    disruption,
-    endpointslice,
-    job,
-    replicaset,
-    statefulset,
-)
+from lagproof.controllers.daemonset import controller as daemonset
+from lagproof.controllers.deployment import controller as deployment
+from lagproof.controllers.disruption import controller as disruption
+from lagproof.controllers.endpointslice import controller as endpointslice
+from lagproof.controllers.job import controller as job
+from lagproof.controllers.replicaset import controller as replicaset
+from lagproof.controllers.statefulset import controller as statefulset
 from lagproof.runtime import Manager
 
 __all__ = ["NAMES", "register"]
@@ -31,7 +29,7 @@ NAMES = tuple(_REGISTRARS)
 def register(
     manager: Manager, names: Collection[str] = NAMES, *, unguarded: Collection[str] = ()
 ) -> None:
-    """Add the named controllers. Those in `unguarded` may act on stale caches."""
+    """Add the named controllers. Those in `unguarded` run with read-your-writes turned off."""
     if unknown := sorted({*names, *unguarded} - {*NAMES}):
         raise ValueError(f"no controller is named {unknown[0]!r}; choose from {', '.join(NAMES)}")
     for name in names:

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lagproof.controllers.deployment.revisions import template_hash
 from lagproof.controllers.ownership import claim
-from lagproof.controllers.revisions import template_hash
 from lagproof.kube import (
     AlreadyExists,
     Conflict,
@@ -25,19 +25,19 @@ from lagproof.runtime import Context
 
 REVISION_LABEL = "controller-revision-hash"
 
-_LONGEST_STEM = 223
+_MAX_PREFIX_LENGTH = 223
 
 
 @dataclass(frozen=True)
 class Revision:
-    label: str  # What its pods have under `REVISION_LABEL`.
+    label: str  # The value of `REVISION_LABEL` on its pods.
     template: Json
 
 
 @dataclass(frozen=True)
 class History:
     owner: StatefulSet | DaemonSet
-    newest: ControllerRevision  # That of the owner's template.
+    newest: ControllerRevision  # The revision of the owner's current template.
     older: list[ControllerRevision]  # Oldest first.
 
     @property
@@ -51,7 +51,10 @@ class History:
         return None
 
     def beyond_limit(self, in_use: Collection[str]) -> list[ControllerRevision]:
-        """The revisions to delete. Those in use stay; only a DaemonSet's count to the limit."""
+        """The revisions to delete under revisionHistoryLimit.
+
+        A revision that pods use is never deleted. It counts toward the limit only for a DaemonSet.
+        """
         unused = [each for each in self.older if _label(self.owner, each) not in in_use]
         counted = self.older if isinstance(self.owner, DaemonSet) else unused
         excess = max(0, len(counted) - self.owner.spec.revision_history_limit)
@@ -65,20 +68,23 @@ def revision_of(pod: Pod) -> str:
 async def record(
     owner: StatefulSet | DaemonSet, pods: Sequence[Pod], ctx: Context
 ) -> History | None:
-    """Make the owner's template its newest revision. None if it is too late: the owner is going."""
-    going = owner.metadata.terminating
+    """Make the owner's template its newest ControllerRevision.
+
+    Returns None if the owner is being deleted and has no revision for that template.
+    """
+    terminating = owner.metadata.terminating
     in_use = {revision_of(pod) for pod in pods} - {""}
-    if not going and _may_lack_some(owner, ctx.owned(ControllerRevision), in_use):
+    if not terminating and _cache_may_lack_revisions(owner, ctx.owned(ControllerRevision), in_use):
         await ctx.catch_up(ControllerRevision)
     known = sorted(await claim(owner, ControllerRevision, ctx), key=lambda each: each.revision)
     newest = max(
-        (each for each in known if _records(each, owner)),
+        (each for each in known if _matches(each, owner)),
         key=lambda each: (_label(owner, each) in in_use, each.revision),
         default=None,
     )
     older = [each for each in known if each is not newest]
     number = older[-1].revision + 1 if older else 1
-    if going:
+    if terminating:
         return History(owner, newest, older) if newest else None
     if newest is None:
         newest = await _create(owner, number, ctx)
@@ -89,13 +95,13 @@ async def record(
 
 
 def new_revision(owner: StatefulSet | DaemonSet, number: int) -> ControllerRevision:
-    """Its name follows from the template, which makes a repeated create harmless."""
+    """The name is a hash of the template, so a repeated create cannot make a duplicate."""
     template = _canonical(owner.spec.template)
     digest = template_hash(template, owner.status.collision_count or 0)
     key = REVISION_LABEL if isinstance(owner, DaemonSet) else "controller.kubernetes.io/hash"
     labels = template.get("metadata", {}).get("labels", {})  # A selector may ask for none.
     metadata = ObjectMeta(
-        name=f"{owner.metadata.name[:_LONGEST_STEM]}-{digest}",
+        name=f"{owner.metadata.name[:_MAX_PREFIX_LENGTH]}-{digest}",
         labels={**labels, key: digest},
         annotations=dict(owner.metadata.annotations),
     )
@@ -108,26 +114,27 @@ async def _create(owner: StatefulSet | DaemonSet, number: int, ctx: Context) -> 
     try:
         return await ctx.create(wanted)
     except AlreadyExists:
-        holder = await ctx.fetch(ControllerRevision, wanted.metadata.name)
-    meta = holder.metadata
+        existing = await ctx.fetch(ControllerRevision, wanted.metadata.name)
+    meta = existing.metadata
     ours = meta.controller.uid == owner.metadata.uid if meta.controller else not meta.terminating
-    if not (ours and owner.spec.selector.matches(meta.labels) and _records(holder, owner)):
-        owner.status.collision_count = (owner.status.collision_count or 0) + 1  # Another name.
+    if not (ours and owner.spec.selector.matches(meta.labels) and _matches(existing, owner)):
+        # This changes the hash, and so the name.
+        owner.status.collision_count = (owner.status.collision_count or 0) + 1
         await ctx.update_status(owner)
-    raise Conflict(Status(409, "Conflict", f"the name of {holder!r} is taken"))
+    raise Conflict(Status(409, "Conflict", f"the name of {existing!r} is taken"))
 
 
-def _may_lack_some(
+def _cache_may_lack_revisions(
     owner: StatefulSet | DaemonSet, cached: Sequence[ControllerRevision], in_use: set[str]
 ) -> bool:
-    """Whether a revision that another controller made may be missing only from the cache.
+    """Whether the cache may lack a ControllerRevision that another controller created.
 
-    To go on without it would replace pods that are up to date, or that a partition holds back.
+    Reconciling without it would replace pods that are up to date, or that a partition protects.
     """
     labels = {_label(owner, each) for each in cached}
     if isinstance(owner, StatefulSet) and owner.status.current_revision not in {"", *labels}:
         return True
-    return not in_use <= labels and not any(_records(each, owner) for each in cached)
+    return not in_use <= labels and not any(_matches(each, owner) for each in cached)
 
 
 def _label(owner: StatefulSet | DaemonSet, revision: ControllerRevision) -> str:
@@ -135,7 +142,7 @@ def _label(owner: StatefulSet | DaemonSet, revision: ControllerRevision) -> str:
     return meta.labels.get(REVISION_LABEL, meta.name) if isinstance(owner, DaemonSet) else meta.name
 
 
-def _records(revision: ControllerRevision, owner: StatefulSet | DaemonSet) -> bool:
+def _matches(revision: ControllerRevision, owner: StatefulSet | DaemonSet) -> bool:
     return bool(_template_in(revision) == _canonical(owner.spec.template))
 
 
@@ -148,7 +155,7 @@ def _template_in(revision: ControllerRevision) -> Json:
 
 
 def _canonical(value: Any) -> Any:
-    """With sorted keys, as Kubernetes compares bytes, and without the nulls it wrote until 1.34."""
+    """Sort keys, since Kubernetes compares bytes, and drop the nulls that it wrote until 1.34."""
     if isinstance(value, dict):
         return {name: _canonical(item) for name, item in sorted(value.items()) if item is not None}
     if isinstance(value, list):

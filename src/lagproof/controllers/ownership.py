@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 
 from lagproof.kube import (
     Conflict,
+    DaemonSet,
     Deployment,
     Job,
     Key,
     NotFound,
     Object,
     ReplicaSet,
+    StatefulSet,
     Status,
 )
-from lagproof.kube.daemonsets import DaemonSet
-from lagproof.kube.statefulsets import StatefulSet
 from lagproof.runtime import Cache, Change, Context, Entry, Watch
 
 T = TypeVar("T", bound=Object)
@@ -24,7 +24,7 @@ Owner = DaemonSet | Deployment | Job | ReplicaSet | StatefulSet
 
 
 def watch_orphans(kind: type[T], adopter: type[Owner]) -> Watch[T]:
-    """Run each possible adopter when an object with no controller appears or changes."""
+    """Reconcile each possible adopter when an object with no controller appears or changes."""
 
     def adopters(change: Change[Any], cache: Cache) -> Iterator[Key]:
         meta = change.metadata[-1]
@@ -37,8 +37,8 @@ def watch_orphans(kind: type[T], adopter: type[Owner]) -> Watch[T]:
     return Watch(kind, adopters)
 
 
-def undisputed(owner: Owner, kind: type[T], ctx: Context) -> list[Entry[T]] | None:
-    """What `claim` would return, not yet decoded; or None if it may adopt or release something."""
+def owned_entries(owner: Owner, kind: type[T], ctx: Context) -> list[Entry[T]] | None:
+    """The owner's objects, not yet decoded. None if `claim` must adopt or release some first."""
     meta, selector = owner.metadata, owner.spec.selector
     if selector is None or ctx.cache.orphans(kind, namespace=meta.namespace, labels=selector):
         return None
@@ -58,9 +58,9 @@ async def claim(
     belongs: Callable[[T], bool] = lambda _: True,
     finalizers: Sequence[str] = (),
 ) -> list[T]:
-    """Adopt the orphans that match, release what no longer does, and return what is kept.
+    """Adopt matching orphans, release objects that no longer match, and return those now owned.
 
-    `belongs` narrows the selector. `finalizers` are put on an orphan in the write that adopts it.
+    `belongs` narrows the selector. `finalizers` are added to an orphan in the write that adopts it.
     """
     meta, selector = owner.metadata, owner.spec.selector
     if selector is None:
@@ -69,18 +69,18 @@ async def claim(
     owned = ctx.owned(kind)
     orphans = ctx.cache.orphans(kind, namespace=meta.namespace, labels=selector)
     kept: list[T] = []
-    strays: list[T] = []
+    released: list[T] = []
     for each in owned:
-        fits = selector.matches(each.metadata.labels) and belongs(each)
-        (kept if fits else strays).append(each)
+        matches = selector.matches(each.metadata.labels) and belongs(each)
+        (kept if matches else released).append(each)
     if meta.terminating:
         return kept
 
-    for stray in strays:
-        references = stray.metadata.owner_references
+    for obj in released:
+        references = obj.metadata.owner_references
         references[:] = [each for each in references if each.uid != meta.uid]
         with suppress(NotFound):
-            await ctx.update(stray)
+            await ctx.update(obj)
 
     orphans = [orphan for orphan in orphans if belongs(orphan) and not orphan.metadata.terminating]
     if orphans:
@@ -96,8 +96,8 @@ async def claim(
 
 
 async def _confirm_alive(owner: Owner, ctx: Context) -> None:
-    # These may be orphans because this very owner was deleted without them, which its cache has
-    # yet to show. Taking them back would hand them to the garbage collector.
+    # The owner may have been deleted with orphan propagation, which the cache does not show yet.
+    # Adopting its objects again would make the garbage collector delete them.
     live = await ctx.fetch(type(owner), owner.metadata.name)
     if live.metadata.uid != owner.metadata.uid or live.metadata.terminating:
         raise Conflict(Status(409, "Conflict", f"{owner!r} was deleted, so it adopts nothing"))

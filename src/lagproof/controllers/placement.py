@@ -1,9 +1,9 @@
-"""Whether a pod may run on a node, by name, selector, required affinity and taints.
+"""Whether a pod may run on a node, by node name, selector, required affinity and taints.
 
-Resources, ports, volumes and the pod's neighbours are not looked at.
+Resources, host ports, volumes and inter-pod affinity are not considered.
 """
 
-from lagproof.kube import Node, PodSpec, Taint
+from lagproof.kube import Node, NodeSelector, PodSpec, Taint
 
 
 def may_start(pod: PodSpec, node: Node) -> bool:
@@ -12,7 +12,7 @@ def may_start(pod: PodSpec, node: Node) -> bool:
 
 
 def may_stay(pod: PodSpec, node: Node) -> bool:
-    """Whether the pod belongs on a node that it has already: `NoSchedule` does not count."""
+    """Whether a pod that is already on the node may stay. `NoSchedule` taints do not count."""
     taints = untolerated(pod, node)
     return selects(pod, node) and all(taint.effect != "NoExecute" for taint in taints)
 
@@ -20,13 +20,17 @@ def may_stay(pod: PodSpec, node: Node) -> bool:
 def selects(pod: PodSpec, node: Node) -> bool:
     """Whether the node meets the pod's `nodeName`, `nodeSelector` and required node affinity."""
     name, labels = node.metadata.name, node.metadata.labels
-    affinity = pod.affinity.node_affinity if pod.affinity else None
-    required = affinity.required_during_scheduling_ignored_during_execution if affinity else None
+    required = required_affinity(pod)
     return (
         pod.node_name in ("", name)
         and pod.node_selector.items() <= labels.items()
         and (required is None or required.matches(name, labels))
     )
+
+
+def required_affinity(pod: PodSpec) -> NodeSelector | None:
+    affinity = pod.affinity.node_affinity if pod.affinity else None
+    return affinity.required_during_scheduling_ignored_during_execution if affinity else None
 
 
 def untolerated(pod: PodSpec, node: Node) -> list[Taint]:

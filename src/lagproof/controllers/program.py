@@ -1,4 +1,4 @@
-"""The controllers as a program, against a real API server."""
+"""`lagproof controllers`: runs the controllers against a real API server."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ from lagproof import controllers
 from lagproof.kube import Client, ConfigError, KubeError, Pod
 from lagproof.runtime import LeaderElection, Manager
 
-# Kubernetes' feature gates, and the controller that each one guards.
+# Kubernetes' feature gates, each with the controller whose read-your-writes it turns on.
 GATES = {
     f"StaleControllerConsistency{kind}": kind.lower()
     for kind in ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
@@ -27,19 +27,19 @@ def manager_for(
 
 
 def log_refusals_briefly() -> None:
-    """A full quota is the cluster's state and no bug, so it gets one line and no traceback."""
+    """Log an API error, such as an exceeded quota, as one line. It is not a bug in lagproof."""
 
-    def shorten(record: logging.LogRecord) -> bool:
+    def drop_traceback(record: logging.LogRecord) -> bool:
         if record.exc_info and isinstance(error := record.exc_info[1], KubeError):
             record.msg, record.args = "%s: %s", (record.getMessage(), error)
             record.exc_info = None
         return True
 
-    logging.getLogger("lagproof.runtime.controller").addFilter(shorten)
+    logging.getLogger("lagproof.runtime.controller").addFilter(drop_traceback)
 
 
 async def check_access(kubeconfig: str, context: str | None) -> None:
-    """Raises `ConfigError` now, where an informer would try again for ever."""
+    """Raise `ConfigError` if pods cannot be listed, since an informer would retry for ever."""
     async with Client.from_kubeconfig(kubeconfig, context) as client:
         try:
             async with asyncio.timeout(_FIRST_ANSWER_SECONDS):

@@ -1,4 +1,4 @@
-"""Tells an object's author, by an event, of each field that its controller does not act on."""
+"""Emits a Warning event for the fields of an object that its controller does not act on."""
 
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -10,7 +10,7 @@ from lagproof.runtime import Context
 REASON = "UnsupportedField"
 
 _REPEAT_SECONDS = 1800.0  # The server keeps an event for an hour.
-_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 
 _reported_at: dict[tuple[str, str], float] = {}  # By UID and message; the oldest is first.
 
@@ -18,10 +18,11 @@ _reported_at: dict[tuple[str, str], float] = {}  # By UID and message; the oldes
 def report_unsupported(
     obj: Object, ctx: Context, fields: Iterable[str] = (), *, harmless: Collection[str] = ()
 ) -> None:
-    """Report `fields`, and whatever is set in the spec but unknown to the model.
+    """Report `fields`, and any field that is set in the spec but unknown to the model.
 
-    Each is a path such as `spec.successPolicy`. Those in `harmless` are another component's
-    business. Call it in every run: it does not repeat itself while the event lasts.
+    Each is a path such as `spec.successPolicy`. Those in `harmless` are handled by another
+    component, and are not reported. Call this in every reconcile: it emits the same event again
+    only when the last one is about to expire.
     """
     found = {*fields, *unknown_fields(obj)}.difference(harmless)
     if not found:
@@ -34,13 +35,13 @@ def report_unsupported(
         return
     _reported_at.pop(key, None)
     _reported_at[key] = now
-    if len(_reported_at) > _REMEMBERED:
+    if len(_reported_at) > _MAX_REMEMBERED:
         del _reported_at[next(iter(_reported_at))]
     ctx.event(REASON, message, type="Warning", about=obj)
 
 
 def unknown_fields(obj: Object) -> list[str]:
-    """The paths of the spec that hold a value and that the model lacks, as a newer API's would."""
+    """The paths in the spec that are set but that the model lacks, such as a newer API's fields."""
     return list(_unknown(obj.to_dict().get("spec"), getattr(obj, "spec", None), "spec"))
 
 

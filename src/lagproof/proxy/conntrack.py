@@ -1,4 +1,4 @@
-"""Clears the tracked flows that would keep leading where the rules no longer do."""
+"""Deletes conntrack entries that still lead to an endpoint which the rules no longer have."""
 
 import errno
 import socket
@@ -26,13 +26,12 @@ Flow = dict[int, bytes]
 
 
 def clear(netlink: Netlink, protocol: str, allowed: Mapping[Address, frozenset[Address]]) -> int:
-    """Deletes the flows to each key that lead to none of its addresses, and counts them.
+    """Delete each flow to a key of `allowed` that leads to none of its endpoints, and count them.
 
-    A key with an empty IP stands for a port of this node. Of TCP, only a connect that was never
-    answered is deleted.
+    A key with an empty IP is a node port. A TCP flow is deleted only if its SYN was never answered.
     """
     number = _NUMBERS[protocol]
-    ours = cache(_is_this_node)
+    is_local = cache(_is_this_node)
 
     def stale(flow: Flow) -> bool:
         # A kernel before 5.19 ignores some of the filter, so all of it is checked here too.
@@ -41,20 +40,20 @@ def clear(netlink: Netlink, protocol: str, allowed: Mapping[Address, frozenset[A
         if protocol == "TCP" and int.from_bytes(flow[_STATUS]) & _SEEN_REPLY:
             return False
         ip, port = _end(flow[_ORIGINAL], _DESTINATION_IP, _DESTINATION_PORT)
-        good = allowed.get((ip, port))
-        if good is None and ("", port) in allowed and ours(ip):
-            good = allowed["", port]
-        return good is not None and _end(flow[_REPLY], _SOURCE_IP, _SOURCE_PORT) not in good
+        valid = allowed.get((ip, port))
+        if valid is None and ("", port) in allowed and is_local(ip):
+            valid = allowed["", port]
+        return valid is not None and _end(flow[_REPLY], _SOURCE_IP, _SOURCE_PORT) not in valid
 
     wanted = _filter(protocol, {port for _, port in allowed})
     cleared = 0
-    for flow in list(filter(stale, netlink.ask(_GET, wanted, DUMP))):
+    for flow in list(filter(stale, netlink.query(_GET, wanted, DUMP))):
         name = nested(_ORIGINAL, flow[_ORIGINAL])
         name += attribute(_ZONE, flow[_ZONE]) if _ZONE in flow else b""
-        with suppress(FileNotFoundError):  # It ended by itself.
-            (now,) = netlink.ask(_GET, name)  # It may have been answered since the listing.
-            if stale(now):
-                list(netlink.ask(_DELETE, name + attribute(_ID, now[_ID])))
+        with suppress(FileNotFoundError):  # The flow has expired since the listing.
+            (current,) = netlink.query(_GET, name)  # It may have been answered since the listing.
+            if stale(current):
+                list(netlink.query(_DELETE, name + attribute(_ID, current[_ID])))
                 cleared += 1
     return cleared
 
@@ -81,7 +80,7 @@ def _end(flow_tuple: bytes, ip: int, port: int) -> Address:
 
 
 def _is_this_node(ip: str) -> bool:
-    """A flow that only passes through may well use a node port's number."""
+    """Whether the IP is local. A forwarded flow may happen to use a node port's number."""
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         try:
             probe.bind((ip, 0))

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from lagproof.kube import Pod
 from lagproof.proxy.table import Frontend
-from lagproof.proxy.view import Changes
+from lagproof.proxy.tracker import Changes
 from lagproof.runtime import Change
 
-_REMEMBERED = 10_000  # Removals for which the pod's own watch may still be behind.
+_MAX_REMEMBERED = 10_000  # Rule removals kept in case the pod watch is behind.
 
 
-class Deletions:
-    """Pods and slices come over separate watches, so either half may be heard first."""
+class DeletionTimer:
+    """Pods and EndpointSlices have separate watches, so either event may arrive first."""
 
     def __init__(
         self, observe: Callable[[float], None], clock: Callable[[], float] = time.time
@@ -31,7 +31,7 @@ class Deletions:
             return
         now = self._clock()
         if meta.deletion_timestamp:
-            # The API keeps whole seconds. When the news came tells where in that second it was.
+            # The API keeps whole seconds. The watch event's arrival gives the fraction.
             second = meta.deletion_timestamp.timestamp() - (meta.deletion_grace_period_seconds or 0)
         elif change.new is None:
             second = now
@@ -41,7 +41,8 @@ class Deletions:
         removed = self._removed.pop(meta.uid, None)
         if meta.uid in self._rules:
             self._deleted[meta.uid] = deleted
-        elif removed is not None and removed >= second:  # Else it had only stopped being ready.
+        # An earlier removal was for lost readiness.
+        elif removed is not None and removed >= second:
             self._observe(max(removed - deleted, 0))
 
     def rules_written(self, changes: Changes) -> None:
@@ -62,5 +63,5 @@ class Deletions:
                 self._observe(max(now - self._deleted.pop(pod), 0))
             else:
                 self._removed[pod] = now
-        while len(self._removed) > _REMEMBERED:
+        while len(self._removed) > _MAX_REMEMBERED:
             self._removed.popitem(last=False)

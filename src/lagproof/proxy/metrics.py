@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from lagproof.kube import EndpointSlice, Service
-from lagproof.proxy.deletions import Deletions
+from lagproof.proxy.deletions import DeletionTimer
 from lagproof.proxy.sync import Observer
 from lagproof.proxy.table import Frontend
-from lagproof.proxy.view import Changes
+from lagproof.proxy.tracker import Changes
 from lagproof.runtime import Change
 
 _TRIGGER_TIME = "endpoints.kubernetes.io/last-change-trigger-time"
@@ -54,7 +54,7 @@ class Metrics(Observer):
         self._programming = by_family(
             Histogram,
             "kubeproxy_network_programming_duration_seconds",
-            "Time from the trigger of a slice's change to its rules.",
+            "Time from the trigger of an EndpointSlice's change to its rules.",
             buckets=_LATENCY_BUCKETS,
         )
         self._no_local = Gauge(
@@ -66,7 +66,7 @@ class Metrics(Observer):
         self._dropping: dict[str, set[Frontend]] = {"internal": set(), "external": set()}
         names = {Service: "service", EndpointSlice: "endpoint"}
         self._changes = {
-            kind: plain(Counter, f"{_RULES}_{name}_changes_total", "Changes that were heard of.")
+            kind: plain(Counter, f"{_RULES}_{name}_changes_total", "Changes that were received.")
             for kind, name in names.items()
         }
         self._pending = {
@@ -75,7 +75,9 @@ class Metrics(Observer):
         }
         self._checks = plain(Counter, "lagproof_proxy_checks_total", "Checks of the rules.")
         self._repairs = plain(
-            Counter, "lagproof_proxy_repairs_total", "Checks that found and undid interference."
+            Counter,
+            "lagproof_proxy_repairs_total",
+            "Checks that undid a change by another program.",
         )
         removal = plain(
             Histogram,
@@ -83,15 +85,15 @@ class Metrics(Observer):
             "Time from a pod's deletion to the removal of its last rule.",
             buckets=[0.025, 0.05, 0.1, *_LATENCY_BUCKETS],
         )
-        self.deletions = Deletions(removal.observe)
+        self.deletions = DeletionTimer(removal.observe)
         self._started = time.time()
         self._began = 0.0
         self._kind_of_sync = self._full
-        # Each change's kind and trigger time, and how many of them the running sync holds.
+        # The kind and trigger time of each pending change, and how many the running sync includes.
         self._waiting: list[tuple[type[Service | EndpointSlice], float | None]] = []
         self._taken = 0
 
-    def learned(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None:
+    def change_received(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None:
         self._changes[kind].inc()
         self._pending[kind].inc()
         self._queued_at.set_to_current_time()
@@ -131,7 +133,7 @@ class Metrics(Observer):
         self._failures.inc()
 
     def _trigger(self, change: Change[EndpointSlice]) -> float | None:
-        """One from before the start, or one already counted, says nothing of this proxy."""
+        """The trigger time, unless it was counted already or is from before this proxy started."""
         *earlier, text = (meta.annotations.get(_TRIGGER_TIME, "") for meta in change.metadata)
         if change.new is not None and text not in earlier:
             with suppress(ValueError):

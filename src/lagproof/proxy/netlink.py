@@ -1,4 +1,4 @@
-"""The little of netfilter's netlink protocol that the proxy needs."""
+"""The small part of netfilter's netlink protocol that the proxy needs."""
 
 import os
 import socket
@@ -12,11 +12,11 @@ _NESTED = 0x8000
 _GET_GENERATION, _GENERATION_ID = 10 << 8 | 16, 1
 _HEADER, _ATTRIBUTE = struct.Struct("=IHHII"), struct.Struct("=HH")
 _FAMILY = struct.pack("=BBH", socket.AF_INET, 0, 0)
-_PATIENCE = 10  # Seconds.
+_TIMEOUT = 10  # Seconds.
 
 
 def netfilter_socket() -> socket.socket:
-    """It stays with the network namespace in which it is made, whoever then holds it."""
+    """The socket stays in the network namespace where it is created, whichever process uses it."""
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
 
 
@@ -38,15 +38,15 @@ def attributes(data: bytes) -> dict[int, bytes]:
 
 
 class Netlink:
-    """Blocks, and raises `OSError`."""
+    """A netlink client. Its calls block, and raise `OSError`."""
 
     def __init__(self, connection: socket.socket) -> None:
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_TIMEOUT)
         self._socket = connection
         self._sequence = 0
 
-    def ask(self, kind: int, body: bytes = b"", flags: int = _ACK) -> Iterator[dict[int, bytes]]:
-        """The attributes of each answer. Read them all before asking again."""
+    def query(self, kind: int, body: bytes = b"", flags: int = _ACK) -> Iterator[dict[int, bytes]]:
+        """Yield the attributes of each reply. Read them all before the next request."""
         self._sequence = self._sequence % 0xFFFFFFFF + 1
         length = _HEADER.size + len(_FAMILY) + len(body)
         header = _HEADER.pack(length, kind, _REQUEST | flags, self._sequence, 0)
@@ -68,5 +68,5 @@ class Netlink:
 
     def generation(self) -> int:
         """Goes up by one with each nftables transaction in the namespace, whoever makes it."""
-        (answer,) = self.ask(_GET_GENERATION)
+        (answer,) = self.query(_GET_GENERATION)
         return int.from_bytes(answer[_GENERATION_ID])

@@ -1,7 +1,6 @@
 """The data plane that keeps one nftables table."""
 
 import asyncio
-import ipaddress
 import os
 import re
 import shutil
@@ -9,6 +8,7 @@ import socket
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from ipaddress import IPv4Network
 
 from lagproof.kube import Key
 from lagproof.proxy import conntrack, listing
@@ -19,29 +19,29 @@ from lagproof.proxy.ruleset import (
     NODE_PORT,
     Address,
     Block,
-    Door,
-    Piece,
+    Match,
+    NftObject,
     Ruleset,
     grouped,
-    remembers_clients,
+    is_affinity_set,
 )
 from lagproof.proxy.sync import DataplaneError
 from lagproof.proxy.table import Frontend, Route, is_ipv4
-from lagproof.proxy.view import Changes
+from lagproof.proxy.tracker import Changes
 
 # Runs `nft` with these arguments and this input. Gives its exit status, output and errors.
 Nft = Callable[[Sequence[str], str], Awaitable[tuple[int, str, str]]]
 
-_PATIENCE = 120  # Seconds.
+_TIMEOUT = 120  # Seconds.
 
 
 def find_nft() -> str | None:
-    """An ordinary user's PATH often lacks it."""
+    """The path of `nft`. An unprivileged user's PATH often lacks the sbin folders."""
     return shutil.which("nft") or shutil.which("nft", path="/usr/sbin:/sbin")
 
 
 async def run_nft(arguments: Sequence[str], script: str) -> tuple[int, str, str]:
-    """In this process's own network namespace."""
+    """Run `nft` in this process's network namespace."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         find_nft() or "nft",
@@ -50,10 +50,10 @@ async def run_nft(arguments: Sequence[str], script: str) -> tuple[int, str, str]
         stdout=pipe,
         stderr=pipe,
         env=os.environ | {"LC_ALL": "C"},
-        process_group=0,  # Ctrl-C is for us to act on.
+        process_group=0,  # So that Ctrl-C reaches only lagproof, which then stops nft.
     )
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             output, errors = await process.communicate(script.encode())
     finally:
         if process.returncode is None:
@@ -64,10 +64,10 @@ async def run_nft(arguments: Sequence[str], script: str) -> tuple[int, str, str]
 
 
 class Nftables:
-    """All kernel work goes through `nft` and `netfilter`, a socket from `netfilter_socket()`.
+    """Writes rules with `nft`, and reads them over `netfilter`, a `netfilter_socket()`.
 
-    `addresses` gives Services another address than their cluster IP, and is read whenever one
-    changes. Tables that share a namespace need that, and cannot have `node_ports`.
+    `addresses` replaces the cluster IPs of Services, and is read whenever a Service changes. Tables
+    that share a network namespace need it, and must turn `node_ports` off.
     """
 
     def __init__(
@@ -87,38 +87,38 @@ class Nftables:
         self._table = table
         self._addresses = addresses
         self._node_ports = node_ports
-        self._rules = Ruleset(table, cluster_cidr and str(ipaddress.IPv4Network(cluster_cidr)))
+        self._rules = Ruleset(table, str(IPv4Network(cluster_cidr)) if cluster_cidr else "")
         self._tried = False
-        self._written = False  # Whether the last write is known to have landed.
-        self._sound_at: int | None = None  # A generation at which the table was right.
-        # What the kernel made of each chain and set, read just after it was written.
-        self._shapes: dict[str, list[bytes] | None] = {}
+        self._written = False  # Whether the last write is known to have succeeded.
+        self._verified_at: int | None = None  # An nftables generation with a correct table.
+        # The kernel's definition of each chain and set, read just after it was written.
+        self._definitions: dict[str, list[bytes] | None] = {}
         self._unread: list[str] = []
         self._unread_at = 0
-        self._uncleared: set[Door] = set()
+        self._to_clear: set[Match] = set()
 
     async def write(self, changes: Changes) -> bool:
-        added, removed, doors = self._rules.update(map(self._place, changes.items()))
-        self._uncleared |= doors
+        added, removed, matches = self._rules.update(map(self._with_address, changes.items()))
+        self._to_clear |= matches
         with _as_dataplane_error():
             if not self._written:
                 await self._rebuild(await self._list())
                 return True
             if added or removed:
                 await self._commit(self._rules.script(added, removed), added)
-                for title in _titles(removed):
-                    self._shapes.pop(title, None)
+                for key in _block_keys(removed):
+                    self._definitions.pop(key, None)
         return False
 
     async def settle(self) -> int:
         cleared = 0
         with _as_dataplane_error():
-            await self._learn_shapes()
+            await self._record_definitions()
             for protocol, allowed in self._allowed().items():
                 cleared += await asyncio.to_thread(
                     conntrack.clear, self._netlink, protocol, allowed
                 )
-            self._uncleared = set()
+            self._to_clear = set()
         return cleared
 
     async def repair(self) -> str:
@@ -126,25 +126,25 @@ class Nftables:
             return ""
         with _as_dataplane_error():
             generation = self._netlink.generation()
-            if generation == self._sound_at and None not in self._shapes.values():
+            if generation == self._verified_at and None not in self._definitions.values():
                 return ""
             found = await self._list()
-            damage = self._damage(await self._read_shapes(), found)
-            if damage or None in self._shapes.values():
+            damage = self._damage(await self._read_definitions(), found)
+            if damage or None in self._definitions.values():
                 await self._rebuild(found)
-                await self._learn_shapes()
+                await self._record_definitions()
             else:
-                self._sound_at = generation
+                self._verified_at = generation
         return damage
 
     async def remove(self) -> None:
-        """Unless it never tried to write: the table would be a predecessor's, still at work."""
+        """Delete the table, unless this proxy never wrote: an earlier one's rules may be in use."""
         if self._tried:
             self._written = False
             with _as_dataplane_error():
                 await self._run(self._rules.removal())
 
-    def _place(self, change: tuple[Frontend, Route | None]) -> tuple[Frontend, Route | None]:
+    def _with_address(self, change: tuple[Frontend, Route | None]) -> tuple[Frontend, Route | None]:
         frontend, route = change
         if route and self._addresses is not None:
             address = self._addresses.get(frontend.service, route.address)
@@ -156,66 +156,67 @@ class Nftables:
         return frontend, route
 
     async def _rebuild(self, found: listing.Elements) -> None:
-        titles = set(_titles(self._rules.pieces))
-        clients = [e for e in listing.clients(found) if f"set {e.within}" in titles]
-        self._shapes = {}
-        self._uncleared.update(self._rules.doors())
+        keys = set(_block_keys(self._rules.objects))
+        clients = [e for e in listing.clients(found) if f"set {e.within}" in keys]
+        self._definitions = {}
+        self._to_clear.update(self._rules.matches())
         if clients:
-            with suppress(DataplaneError):  # What was found must never keep the rules out.
-                await self._commit(self._rules.rebuild(clients), self._rules.pieces, whole=True)
+            with suppress(DataplaneError):  # Unusable affinity entries must not block the rules.
+                await self._commit(self._rules.rebuild(clients), self._rules.objects, full=True)
                 return
-        await self._commit(self._rules.rebuild(), self._rules.pieces, whole=True)
+        await self._commit(self._rules.rebuild(), self._rules.objects, full=True)
 
-    async def _commit(self, script: str, added: Iterable[Piece], *, whole: bool = False) -> None:
+    async def _commit(self, script: str, new: Iterable[NftObject], *, full: bool = False) -> None:
         self._tried, self._written = True, False
         before = self._netlink.generation()
         await self._run(script)
         self._written = True
-        self._unread = [*([f"table {self._table}"] if whole else ()), *_titles(added)]
+        self._unread = [*([f"table {self._table}"] if full else ()), *_block_keys(new)]
         self._unread_at = before + 1
-        self._shapes |= dict.fromkeys(self._unread)
-        # If another transaction came in between, the generation is past this, and a check looks.
-        self._sound_at = before + 1 if whole or before == self._sound_at else None
+        self._definitions |= dict.fromkeys(self._unread)
+        # If another transaction came in between, the generation has moved past this value, so the
+        # next check reads the table.
+        self._verified_at = before + 1 if full or before == self._verified_at else None
 
-    async def _learn_shapes(self) -> None:
-        """Those that someone else may have touched already stay unknown, and get rewritten."""
+    async def _record_definitions(self) -> None:
+        """Record what was just written. If another transaction intervened, a check rewrites it."""
         if unread := self._unread:
-            self._unread, found = [], await self._read_shapes()
+            self._unread, found = [], await self._read_definitions()
             if self._netlink.generation() == self._unread_at:
-                self._shapes |= {title: found.get(title) for title in unread}
+                self._definitions |= {key: found.get(key) for key in unread}
 
-    async def _read_shapes(self) -> listing.Shapes:
-        return await asyncio.to_thread(listing.shapes, self._netlink, self._table)
+    async def _read_definitions(self) -> listing.Definitions:
+        return await asyncio.to_thread(listing.definitions, self._netlink, self._table)
 
-    def _damage(self, shapes: listing.Shapes, elements: listing.Elements) -> str:
-        for title, shape in self._shapes.items():
-            if title not in shapes:
-                return f"{title} was removed"
-            if shape not in (None, shapes[title]):
-                return f"{title} was changed"
-        if strangers := shapes.keys() - self._shapes.keys():
-            return f"{min(strangers)!r} was added"
-        wanted = grouped(self._rules.pieces)
+    def _damage(self, definitions: listing.Definitions, elements: listing.Elements) -> str:
+        for key, definition in self._definitions.items():
+            if key not in definitions:
+                return f"{key} was removed"
+            if definition not in (None, definitions[key]):
+                return f"{key} was changed"
+        if unknown := definitions.keys() - self._definitions.keys():
+            return f"{min(unknown)!r} was added"
+        wanted = grouped(self._rules.objects)
         for name in sorted(wanted.keys() | elements.keys()):
             same = set(map(str, wanted.get(name, ()))) == elements.get(name, set())
-            if not same and not remembers_clients(name):
+            if not same and not is_affinity_set(name):
                 return f"the elements of {name} were changed"
         return ""
 
     def _allowed(self) -> dict[str, dict[Address, frozenset[Address]]]:
-        """By protocol, where the flows through each changed door may still lead."""
+        """By protocol, the endpoints to which flows for each changed `Match` may still lead."""
         allowed: dict[str, dict[Address, frozenset[Address]]] = defaultdict(dict)
-        for door in self._uncleared:
-            # A flow does not say which way into a node port it took.
-            ways = [door.way] if door.ip else [NODE_PORT, FROM_INSIDE, FROM_OUTSIDE]
-            targets = filter(None, (self._rules.target(door._replace(way=way)) for way in ways))
-            allowed[door.protocol][door.ip, door.port] = frozenset(
+        for match in self._to_clear:
+            # A flow does not show which of a node port's maps it went through.
+            entries = [match.entry] if match.ip else [NODE_PORT, FROM_INSIDE, FROM_OUTSIDE]
+            targets = filter(None, (self._rules.target(match._replace(entry=e)) for e in entries))
+            allowed[match.protocol][match.ip, match.port] = frozenset(
                 address for target in targets for address in (*target.addresses, *target.serving)
             )
         return allowed
 
     async def _list(self) -> listing.Elements:
-        """Empty if the table is gone or cannot be read: a rebuild mends both, or says why not."""
+        """The table's elements. Empty if it cannot be listed: a rebuild fixes that, or raises."""
         status, output, _ = await self._nft(["-n", "list", "table", "ip", self._table], "")
         return {} if status else listing.elements(output)
 
@@ -226,8 +227,8 @@ class Nftables:
             raise DataplaneError(f"nft: {reason}")
 
 
-def _titles(pieces: Iterable[Piece]) -> Iterator[str]:
-    return (f"{piece.kind} {piece.name}" for piece in pieces if isinstance(piece, Block))
+def _block_keys(objects: Iterable[NftObject]) -> Iterator[str]:
+    return (f"{obj.kind} {obj.name}" for obj in objects if isinstance(obj, Block))
 
 
 @contextmanager

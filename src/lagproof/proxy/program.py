@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
 from lagproof.kube import Client, KubeError, Pod
-from lagproof.proxy.deletions import Deletions
+from lagproof.proxy.deletions import DeletionTimer
 from lagproof.proxy.metrics import Metrics
 from lagproof.proxy.netlink import Netlink, netfilter_socket
 from lagproof.proxy.nftables import Nftables, find_nft
@@ -21,11 +21,12 @@ from lagproof.runtime import Informer, background
 
 logger = logging.getLogger("lagproof.proxy")
 
-_CLAIM = "\0lagproof-proxy"  # An abstract socket's name belongs to the network namespace.
+# An abstract socket's name is unique in its network namespace, so it serves as a lock.
+_LOCK_NAME = "\0lagproof-proxy"
 
 
 class CannotStart(Exception):
-    """The message says what to do about it."""
+    """The proxy cannot start. The message gives the reason and the remedy."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,19 +47,19 @@ async def serve(client: Client, settings: Settings) -> None:
     ProcessCollector(registry=registry)
     metrics = Metrics(registry)
     port, written = settings.metrics_port, False
-    exposing = _exposing(registry, settings.metrics_host, port) if port else nullcontext()
+    server = _metrics_server(registry, settings.metrics_host, port) if port else nullcontext()
 
-    async def announce(table: Table) -> None:
+    async def log_first_sync(table: Table) -> None:
         nonlocal written
         if not written:
             logger.info("node %s: wrote the rules of %d ports", settings.node_name, len(table))
         written = True
 
-    with _kernel() as netfilter, exposing:
+    with _open_netfilter() as netfilter, server:
         dataplane = Nftables(netfilter, cluster_cidr=settings.cluster_cidr)
         proxy = ServiceProxy(
             client,
-            announce,
+            log_first_sync,
             min_sync_period=settings.min_sync_period,
             node_name=settings.node_name,
             dataplane=dataplane,
@@ -75,18 +76,19 @@ async def serve(client: Client, settings: Settings) -> None:
                 await dataplane.remove()
 
 
-async def _watch_pods(client: Client, settings: Settings, deletions: Deletions) -> None:
+async def _watch_pods(client: Client, settings: Settings, deletions: DeletionTimer) -> None:
     fields = f"spec.nodeName={settings.node_name}" if settings.watch_pods == "node" else ""
     pods = Informer(client, Pod, fields=fields)
     pods.subscribe(deletions.pod_changed)
     try:
         await pods.run()
-    except KubeError as error:  # kube-proxy's role may not read pods, and traffic needs none.
+    # kube-proxy's role cannot read pods, and routing does not need them.
+    except KubeError as error:
         logger.warning("cannot watch pods, so their deletions are not timed: %s", error)
 
 
 @contextmanager
-def _kernel() -> Iterator[socket.socket]:
+def _open_netfilter() -> Iterator[socket.socket]:
     if sys.platform != "linux":
         raise CannotStart("the proxy writes nftables rules, so it needs Linux.")
     if not find_nft():
@@ -95,7 +97,7 @@ def _kernel() -> Iterator[socket.socket]:
         try:
             netfilter = stack.enter_context(netfilter_socket())
             Netlink(netfilter).generation()
-            stack.enter_context(socket.socket(socket.AF_UNIX)).bind(_CLAIM)
+            stack.enter_context(socket.socket(socket.AF_UNIX)).bind(_LOCK_NAME)
         except PermissionError:
             raise CannotStart("changing rules needs root, or CAP_NET_ADMIN.") from None
         except OSError as error:
@@ -106,7 +108,7 @@ def _kernel() -> Iterator[socket.socket]:
 
 
 @contextmanager
-def _exposing(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]:
+def _metrics_server(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]:
     try:
         server, _ = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:

@@ -1,8 +1,8 @@
 """The contents of the nftables table, and the scripts that change them. No I/O.
 
 An endpoint is an element of a map, not a chain: `nft` reads every chain and set before it does
-anything, so their number must not grow with the Services. Those with the same number of endpoints
-share the chain that picks one. Only session affinity needs chains and sets of its own.
+anything, so their number must not grow with the Services. Services with the same number of
+endpoints share the chain that picks one. Only session affinity needs its own chains and sets.
 """
 
 import hashlib
@@ -14,8 +14,9 @@ from lagproof.proxy.table import Frontend, Route
 
 PROTOCOLS = ("TCP", "UDP")
 
-# The ways in. The last two stand for a node port under the traffic policy Local.
-CLUSTER_IP, NODE_PORT, FROM_INSIDE, FROM_OUTSIDE = _WAYS = (
+# How a connection enters a Service. The last two are a node port with externalTrafficPolicy Local,
+# reached from inside and from outside the cluster.
+CLUSTER_IP, NODE_PORT, FROM_INSIDE, FROM_OUTSIDE = _ENTRIES = (
     "cluster-ip",
     "node-port",
     "inside-port",
@@ -27,17 +28,17 @@ _MASQUERADE = "meta mark set meta mark | 0x4000"  # kube-proxy's bit, which netw
 Address = tuple[str, int]
 
 
-class Door(NamedTuple):
-    """Where a connection arrives."""
+class Match(NamedTuple):
+    """The destination of the connections that a rule matches."""
 
-    way: str
+    entry: str
     protocol: str
-    ip: str  # Empty for any of the node's.
+    ip: str  # Empty for a node port.
     port: int
 
 
 class Target(NamedTuple):
-    """What happens to it there."""
+    """Where the matched connections are sent."""
 
     frontend: Frontend
     addresses: tuple[Address, ...]
@@ -63,57 +64,57 @@ class Element(NamedTuple):
         return f"{self.key} : {self.value}" if self.value else self.key
 
 
-Piece = Block | Element
+NftObject = Block | Element
 
 
 class Difference(NamedTuple):
-    added: list[Piece]
-    removed: list[Piece]
-    doors: set[Door]
+    added: list[NftObject]
+    removed: list[NftObject]
+    matches: set[Match]
 
 
 class Ruleset:
     def __init__(self, table: str, cluster_cidr: str) -> None:
         self._table = f"ip {table}"
         self._cidr = cluster_cidr
-        self._doors: dict[Frontend, list[Door]] = {}
-        # Two Services can claim a door while a watch is behind.
-        self._claims: dict[Door, dict[Frontend, Target]] = {}
-        self.pieces: Counter[Piece] = Counter(self._skeleton())  # With how many need each.
+        self._matches: dict[Frontend, list[Match]] = {}
+        # Two Services can have the same address and port while a watch is behind.
+        self._candidates: dict[Match, dict[Frontend, Target]] = {}
+        self.objects: Counter[NftObject] = Counter(self._base_objects())  # With reference counts.
 
-    def doors(self) -> Iterable[Door]:
-        return self._claims.keys()
+    def matches(self) -> Iterable[Match]:
+        return self._candidates.keys()
 
-    def target(self, door: Door) -> Target | None:
-        claims = self._claims.get(door)
-        return claims[min(claims)] if claims else None
+    def target(self, match: Match) -> Target | None:
+        candidates = self._candidates.get(match)
+        return candidates[min(candidates)] if candidates else None
 
     def update(self, changes: Iterable[tuple[Frontend, Route | None]]) -> Difference:
-        before: dict[Door, Target | None] = {}
+        before: dict[Match, Target | None] = {}
         for frontend, route in changes:
             targets = dict(_targets(frontend, route)) if route else {}
-            for door in {*self._doors.pop(frontend, ()), *targets}:
-                before.setdefault(door, self.target(door))
-                claims = self._claims.setdefault(door, {})
-                claims.pop(frontend, None)
-                if door in targets:
-                    claims[frontend] = targets[door]
-                if not claims:
-                    del self._claims[door]
+            for match in {*self._matches.pop(frontend, ()), *targets}:
+                before.setdefault(match, self.target(match))
+                candidates = self._candidates.setdefault(match, {})
+                candidates.pop(frontend, None)
+                if match in targets:
+                    candidates[frontend] = targets[match]
+                if not candidates:
+                    del self._candidates[match]
             if targets:
-                self._doors[frontend] = list(targets)
-        change: Counter[Piece] = Counter()
-        for door, old in before.items():
-            change.subtract(self._pieces(door, old))
-            change.update(self._pieces(door, self.target(door)))
+                self._matches[frontend] = list(targets)
+        change: Counter[NftObject] = Counter()
+        for match, old in before.items():
+            change.subtract(self._objects(match, old))
+            change.update(self._objects(match, self.target(match)))
         difference = Difference([], [], {d for d, old in before.items() if old != self.target(d)})
-        for piece, count in change.items():
-            if count and piece not in self.pieces:
-                difference.added.append(piece)
-            self.pieces[piece] += count
-            if not self.pieces[piece]:
-                del self.pieces[piece]
-                difference.removed.append(piece)
+        for obj, count in change.items():
+            if count and obj not in self.objects:
+                difference.added.append(obj)
+            self.objects[obj] += count
+            if not self.objects[obj]:
+                del self.objects[obj]
+                difference.removed.append(obj)
         return difference
 
     def removal(self) -> str:
@@ -121,14 +122,14 @@ class Ruleset:
         return f"add table {self._table}\ndelete table {self._table}\n"
 
     def rebuild(self, remembered: Iterable[Element] = ()) -> str:
-        added = self.script([*self.pieces, *remembered], [])
+        added = self.script([*self.objects, *remembered], [])
         return f"{self.removal()}add table {self._table}\n{added}"
 
-    def script(self, added: list[Piece], removed: list[Piece]) -> str:
-        """In an order in which nothing names what does not exist."""
+    def script(self, added: list[NftObject], removed: list[NftObject]) -> str:
+        """An `nft` script, ordered so that no command refers to an object that does not exist."""
         table = self._table
-        new = [piece for piece in added if isinstance(piece, Block)]
-        old = sorted(piece for piece in removed if isinstance(piece, Block))  # Chains first.
+        new = [obj for obj in added if isinstance(obj, Block)]
+        old = sorted(obj for obj in removed if isinstance(obj, Block))  # Chains first.
         chains = [block for block in new if block.kind == "chain"]
         lines = [
             f"delete element {table} {name} {{ {', '.join(e.key for e in elements)} }}"
@@ -148,22 +149,23 @@ class Ruleset:
         )
         return "".join(f"{line}\n" for line in lines)
 
-    def _skeleton(self) -> Iterator[Piece]:
-        for way in _WAYS:
+    def _base_objects(self) -> Iterator[NftObject]:
+        for entry in _ENTRIES:
             for protocol in PROTOCOLS:
-                lane, key = _lane(way, protocol)
-                yield Block("map", lane, f"typeof {key} : verdict;")
+                vmap, key = _verdict_map(entry, protocol)
+                yield Block("map", vmap, f"typeof {key} : verdict;")
                 # A map for each protocol: nft 1.0.6 cannot add a rule for one typed `th dport`.
                 value = f"ip daddr . {protocol.lower()} dport"
                 types = f"typeof {key} . numgen random mod 1 : {value};"
-                yield Block("map", f"{lane}-endpoints", types)
+                yield Block("map", f"{vmap}-endpoints", types)
         yield Block("set", "hairpins", "type ipv4_addr . ipv4_addr;")
 
-        def enter(way: str, condition: str = "") -> list[str]:
-            lanes = (_lane(way, protocol) for protocol in PROTOCOLS)
-            return [f"{condition} {key} vmap @{lane}" for lane, key in lanes]
+        def enter(entry: str, condition: str = "") -> list[str]:
+            vmaps = (_verdict_map(entry, protocol) for protocol in PROTOCOLS)
+            return [f"{condition} {key} vmap @{vmap}" for vmap, key in vmaps]
 
-        # Only the first packet of a connection passes a nat chain, so none that is up gets refused.
+        # Only a connection's first packet passes a nat chain, so established ones are never
+        # refused.
         for hook in ("prerouting", "output"):
             yield _chain(hook, ["jump services"], f"hook {hook} priority -100")
         to_node = "ip daddr != 127.0.0.0/8 fib daddr type local goto node-ports"
@@ -188,94 +190,94 @@ class Ruleset:
             "hook postrouting priority 100",
         )
 
-    def _pieces(self, door: Door, target: Target | None) -> Iterator[Piece]:
+    def _objects(self, match: Match, target: Target | None) -> Iterator[NftObject]:
         if target is None:
             return
-        lane, selector = _lane(door.way, door.protocol)
-        key = f"{door.ip} . {door.port}" if door.ip else str(door.port)
+        vmap, selector = _verdict_map(match.entry, match.protocol)
+        key = f"{match.ip} . {match.port}" if match.ip else str(match.port)
         if not target.addresses:
-            yield Element(lane, key, target.otherwise)
+            yield Element(vmap, key, target.otherwise)
             return
         count = len(target.addresses)
         for index, (ip, port) in enumerate(target.addresses):
-            yield Element(f"{lane}-endpoints", f"{key} . {index}", f"{ip} . {port}")
+            yield Element(f"{vmap}-endpoints", f"{key} . {index}", f"{ip} . {port}")
             if ip in target.hairpins:
                 yield Element("hairpins", f"{ip} . {ip}")
-        name, rules = f"{lane}-pick-{count}", self._masquerading(door.way)
+        name, rules = f"{vmap}-pick-{count}", self._masquerading(match.entry)
         if target.affinity:
-            yield from (memories := [_memory(target, to) for to in target.addresses])
-            rules += _sticky(door.protocol, target.addresses, memories)
-            name = f"{lane}-sticky-{_digest(rules)}"
+            yield from (sets := [_affinity_set(target, to) for to in target.addresses])
+            rules += _affinity_rules(match.protocol, target.addresses, sets)
+            name = f"{vmap}-sticky-{_digest(rules)}"
         # With affinity, this is reached only if a set of clients is full.
-        rules.append(f"dnat ip to {selector} . numgen random mod {count} map @{lane}-endpoints")
+        rules.append(f"dnat ip to {selector} . numgen random mod {count} map @{vmap}-endpoints")
         yield _chain(name, rules)
-        yield Element(lane, key, f"goto {name}")
+        yield Element(vmap, key, f"goto {name}")
 
-    def _masquerading(self, way: str) -> list[str]:
-        """For a client whose replies might not come back through this node."""
-        if way == CLUSTER_IP and self._cidr:
+    def _masquerading(self, entry: str) -> list[str]:
+        """The rules that masquerade a client whose replies might not return through this node."""
+        if entry == CLUSTER_IP and self._cidr:
             return [f"ip saddr != {self._cidr} {_MASQUERADE}"]
-        if way == FROM_INSIDE:
+        if entry == FROM_INSIDE:
             return [f"fib saddr type local {_MASQUERADE}"]
-        return [_MASQUERADE] if way == NODE_PORT else []
+        return [_MASQUERADE] if entry == NODE_PORT else []
 
 
-def grouped(pieces: Iterable[Piece]) -> dict[str, list[Element]]:
-    """The elements among them, by their set or map."""
+def grouped(objects: Iterable[NftObject]) -> dict[str, list[Element]]:
+    """The elements among the objects, grouped by their set or map."""
     groups = defaultdict(list)
-    for piece in pieces:
-        if isinstance(piece, Element):
-            groups[piece.within].append(piece)
+    for obj in objects:
+        if isinstance(obj, Element):
+            groups[obj.within].append(obj)
     return groups
 
 
-def remembers_clients(name: str) -> bool:
-    """Whether it is a set that the kernel fills."""
+def is_affinity_set(name: str) -> bool:
+    """Whether it is a session affinity set, whose elements the kernel adds."""
     return name.startswith("clients-")
 
 
-def _targets(frontend: Frontend, route: Route) -> Iterator[tuple[Door, Target]]:
+def _targets(frontend: Frontend, route: Route) -> Iterator[tuple[Match, Target]]:
     if frontend.protocol not in PROTOCOLS or not route.address:
         return
-    ways = {CLUSTER_IP: route.internal}
+    entries = {CLUSTER_IP: route.internal}
     if route.node_port and route.external_local:
-        ways |= {FROM_INSIDE: route.anywhere, FROM_OUTSIDE: route.local}
+        entries |= {FROM_INSIDE: route.anywhere, FROM_OUTSIDE: route.local}
     elif route.node_port:
-        ways[NODE_PORT] = route.anywhere
-    # With endpoints on other nodes only, a retry may reach one of those: do not refuse.
+        entries[NODE_PORT] = route.anywhere
+    # If only other nodes have endpoints, drop rather than refuse: a retry may reach such a node.
     otherwise = "drop" if route.anywhere else "goto refuse"
     serving = frozenset((to.ip, to.port) for to in route.serving)
-    for way, destinations in ways.items():
-        at = (route.address, frontend.port) if way == CLUSTER_IP else ("", route.node_port)
+    for entry, destinations in entries.items():
+        at = (route.address, frontend.port) if entry == CLUSTER_IP else ("", route.node_port)
         addresses = tuple(dict.fromkeys((to.ip, to.port) for to in destinations))
         target = Target(frontend, addresses, otherwise, route.affinity, route.hairpins, serving)
-        yield Door(way, frontend.protocol, *at), target
+        yield Match(entry, frontend.protocol, *at), target
 
 
-def _lane(way: str, protocol: str) -> tuple[str, str]:
+def _verdict_map(entry: str, protocol: str) -> tuple[str, str]:
     """The name of a verdict map, and what it is looked up by."""
     port = f"{protocol.lower()} dport"
-    return f"{way}-{protocol.lower()}", f"ip daddr . {port}" if way == CLUSTER_IP else port
+    return f"{entry}-{protocol.lower()}", f"ip daddr . {port}" if entry == CLUSTER_IP else port
 
 
 def _chain(name: str, rules: list[str], hook: str = "") -> Block:
-    return Block("chain", name, "\n".join([hook and f"{{ type nat {hook}; }}", *rules]))
+    return Block("chain", name, "\n".join([f"{{ type nat {hook}; }}" if hook else "", *rules]))
 
 
-def _memory(target: Target, address: Address) -> Block:
-    """The clients that stick to one endpoint. It goes with the endpoint, and so do they."""
+def _affinity_set(target: Target, address: Address) -> Block:
+    """The set of clients that have affinity to one endpoint. It is removed with the endpoint."""
     name = f"clients-{_digest((*target.frontend, address, target.affinity))}"
     body = f"type ipv4_addr; flags dynamic,timeout; size 65535; timeout {target.affinity}s;"
     return Block("set", name, body)
 
 
-def _sticky(protocol: str, addresses: tuple[Address, ...], memories: list[Block]) -> list[str]:
+def _affinity_rules(protocol: str, addresses: tuple[Address, ...], sets: list[Block]) -> list[str]:
     known, new = [], []
-    for index, ((ip, port), memory) in enumerate(zip(addresses, memories, strict=True)):
-        match = f"meta l4proto {protocol.lower()}"
-        send = f"update @{memory.name} {{ ip saddr }} dnat to {ip}:{port}"
-        known.append(f"{match} ip saddr @{memory.name} {send}")
-        new.append(f"{match} numgen random mod {len(addresses) - index} == 0 {send}")
+    for index, ((ip, port), clients) in enumerate(zip(addresses, sets, strict=True)):
+        l4 = f"meta l4proto {protocol.lower()}"
+        send = f"update @{clients.name} {{ ip saddr }} dnat to {ip}:{port}"
+        known.append(f"{l4} ip saddr @{clients.name} {send}")
+        new.append(f"{l4} numgen random mod {len(addresses) - index} == 0 {send}")
     return known + new
 
 

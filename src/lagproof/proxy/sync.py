@@ -1,4 +1,4 @@
-"""The sync loop, paced as kube-proxy's is."""
+"""The sync loop, rate-limited as kube-proxy's is."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from lagproof.kube import Client, EndpointSlice, Service
 from lagproof.proxy.table import Destinations, Frontend, Route, Table
-from lagproof.proxy.view import Changes, View
+from lagproof.proxy.tracker import Changes, RouteTracker
 from lagproof.runtime import Change, Informer, UnfitObject, background
 
 logger = logging.getLogger("lagproof.proxy")
@@ -18,26 +18,26 @@ _FIRST_RETRY = 0.1  # Seconds. It doubles, up to the sync period.
 
 
 class DataplaneError(Exception):
-    """The kernel refused, or could not be asked. The rules are as they were."""
+    """The kernel refused a change, or could not be reached. The rules are unchanged."""
 
 
 class Dataplane(Protocol):
     """Where rules are written. Only one call runs at a time; each may raise `DataplaneError`."""
 
     async def write(self, changes: Changes) -> bool:
-        """All or nothing. Returns whether every rule was written anew."""
+        """Write the changes atomically. Returns whether the whole table was rewritten."""
 
     async def settle(self) -> int:
-        """What follows a write and need not delay it. Returns the flows that were cleared."""
+        """The cleanup after a write. Returns how many conntrack entries were deleted."""
 
     async def repair(self) -> str:
-        """Undoes any interference, and says what it was."""
+        """Undo any change that another program made, and describe it. Empty if there was none."""
 
 
 class Observer:
-    """Is told what the loop does."""
+    """Callbacks from the sync loop, for metrics and tests."""
 
-    def learned(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None: ...
+    def change_received(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None: ...
 
     def sync_began(self) -> None: ...
 
@@ -50,15 +50,15 @@ class Observer:
     def failed(self) -> None: ...
 
 
-class Pacer:
-    """Runs a job on request, but never within `floor` seconds of its last end.
+class BoundedFrequencyRunner:
+    """Runs a job on request, but never within `min_interval` seconds of the last run's end.
 
-    A floor, not a delay: a request after a quiet spell runs at once. Requests that come during a
-    run or the floor share the next run, and there is no burst.
+    A request after an idle spell runs at once. Requests that arrive during a run, or during the
+    interval after it, share the next run. There is no burst.
     """
 
-    def __init__(self, job: Callable[[], Awaitable[None]], floor: float) -> None:
-        self.floor = floor
+    def __init__(self, job: Callable[[], Awaitable[None]], min_interval: float) -> None:
+        self.min_interval = min_interval
         self._job = job
         self._wanted = asyncio.Event()
 
@@ -70,7 +70,7 @@ class Pacer:
             await self._wanted.wait()
             self._wanted.clear()
             await self._job()
-            await asyncio.sleep(self.floor)
+            await asyncio.sleep(self.min_interval)
 
 
 class ServiceProxy:
@@ -100,9 +100,9 @@ class ServiceProxy:
         self._dataplane = dataplane
         self._sync_period = sync_period
         self._observer = observer or Observer()
-        self._pacer = Pacer(self._sync, min_sync_period)
-        self._view = View(node_name, report_gaps=dataplane is not None)
-        self._news: asyncio.Queue[tuple[float, Callable[[], None]]] = asyncio.Queue()
+        self._runner = BoundedFrequencyRunner(self._sync, min_sync_period)
+        self._tracker = RouteTracker(node_name, log_unsupported=dataplane is not None)
+        self._delayed: asyncio.Queue[tuple[float, Callable[[], None]]] = asyncio.Queue()
         self._unwritten: Changes = {}
         self._routes: dict[Frontend, Route] = {}
         self._table: dict[Frontend, Destinations] = {}
@@ -112,53 +112,53 @@ class ServiceProxy:
 
     def pace(self, *, min_sync_period: float, lag: float) -> None:
         """Applies to the changes and syncs that follow."""
-        self._pacer.floor, self._lag = min_sync_period, lag
+        self._runner.min_interval, self._lag = min_sync_period, lag
 
     def request_sync(self) -> None:
-        """Makes a sync, and so starts the floor, even if nothing has changed."""
-        self._pacer.request()
+        """Request a sync even if nothing has changed. That starts a new minSyncPeriod."""
+        self._runner.request()
 
     def route(self, frontend: Frontend) -> Route | None:
-        """As last written. If it leads `anywhere`, having no local destination means a drop."""
+        """The route as last written. With endpoints `anywhere` but no local one, it drops."""
         return self._routes.get(frontend)
 
     async def run(self) -> None:
         services, slices = Informer(self._client, Service), Informer(self._client, EndpointSlice)
-        # Nothing is written before both are known: half a view would reject live traffic.
+        # Write nothing until both kinds are listed: partial rules would reject live traffic.
         async with services.running(), slices.running(), background() as start:
-            services.subscribe(partial(self._hear, Service))
-            slices.subscribe(partial(self._hear, EndpointSlice))
-            while not self._news.empty():  # What exists already is no news, so it does not lag.
-                self._news.get_nowait()[1]()
-            self._pacer.request()
-            start(self._pacer.run())
+            services.subscribe(partial(self._enqueue, Service))
+            slices.subscribe(partial(self._enqueue, EndpointSlice))
+            while not self._delayed.empty():  # The initial list is not subject to the lag.
+                self._delayed.get_nowait()[1]()
+            self._runner.request()
+            start(self._runner.run())
             if self._dataplane:
-                start(self._keep_checking(self._dataplane))
+                start(self._check_periodically(self._dataplane))
             while True:
-                due, learn = await self._news.get()
+                due, apply = await self._delayed.get()
                 if (wait := due - asyncio.get_running_loop().time()) > 0:
                     await asyncio.sleep(wait)
-                learn()
+                apply()
 
-    def _hear(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None:
+    def _enqueue(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None:
         due = asyncio.get_running_loop().time() + self._lag
-        self._news.put_nowait((due, partial(self._learn, kind, change)))
+        self._delayed.put_nowait((due, partial(self._apply, kind, change)))
 
-    def _learn(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None:
+    def _apply(self, kind: type[Service | EndpointSlice], change: Change[Any]) -> None:
         try:
-            (self._view.learn_service if kind is Service else self._view.learn_slice)(change)
+            (self._tracker.on_service if kind is Service else self._tracker.on_slice)(change)
         except UnfitObject as error:  # One odd object must not stop every Service.
             logger.warning("ignoring a change: %s", error)
             return
-        self._observer.learned(kind, change)
-        self._pacer.request()
+        self._observer.change_received(kind, change)
+        self._runner.request()
 
     async def _sync(self) -> None:
         async with self._writing:
             if self._retry:
                 self._retry.cancel()
             self._observer.sync_began()
-            self._unwritten |= self._view.take_changes()
+            self._unwritten |= self._tracker.take_changes()
             try:
                 full = await self._dataplane.write(self._unwritten) if self._dataplane else False
                 self._observer.sync_wrote(self._unwritten, full=full)
@@ -181,8 +181,8 @@ class ServiceProxy:
                 self._routes[frontend], self._table[frontend] = route, route.internal
         self._unwritten = {}
 
-    async def _keep_checking(self, dataplane: Dataplane) -> None:
-        """Apart from the pacer: a check neither waits for the floor nor starts one."""
+    async def _check_periodically(self, dataplane: Dataplane) -> None:
+        """Checks are independent of syncs: they neither wait for minSyncPeriod nor restart it."""
         loop = asyncio.get_running_loop()
         due = loop.time()
         while True:
@@ -197,11 +197,11 @@ class ServiceProxy:
                 self._observer.checked(repaired=bool(damage))
                 if damage:
                     logger.warning("repaired the rules: %s", damage)
-                    self._pacer.request()  # To clear the flows that went astray meanwhile.
+                    self._runner.request()  # To delete conntrack entries made under the bad rules.
 
     def _fail(self, error: DataplaneError) -> None:
         delay = min(self._retry_delay, self._sync_period)
         self._retry_delay = delay * 2
         logger.error("a sync failed, and will be tried again: %s", error)
         self._observer.failed()
-        self._retry = asyncio.get_running_loop().call_later(delay, self._pacer.request)
+        self._retry = asyncio.get_running_loop().call_later(delay, self._runner.request)

@@ -44,7 +44,7 @@ class Route(NamedTuple):
     internal_local: bool
     external_local: bool
     affinity: int  # Seconds; 0 for none.
-    serving: Destinations  # A UDP flow may stay on these, whether chosen or not.
+    serving: Destinations  # Existing UDP flows may stay on these, even if they get no new ones.
     hairpins: frozenset[str]  # The addresses that may be on this node.
 
     @property
@@ -57,8 +57,8 @@ class Route(NamedTuple):
 
     @property
     def used(self) -> frozenset[Destination]:
-        """Those that some new connection may reach."""
-        # Whatever the policy, a node port leads anywhere for a client inside the cluster.
+        """The endpoints that a new connection may reach."""
+        # Under either policy, a client inside the cluster reaches any endpoint through a node port.
         return frozenset(self.internal + (self.external + self.anywhere if self.node_port else ()))
 
 
@@ -144,12 +144,12 @@ def _endpoints(
 
 
 def _choose(endpoints: list[tuple[Endpoint, Destination]]) -> Destinations:
-    """The ready ones; failing that, the terminating ones that still serve."""
+    """The ready endpoints. If there are none, the terminating ones that are still serving."""
     return _unique(to for e, to in endpoints if e.conditions.ready) or _unique(
         to for e, to in endpoints if e.conditions.serving and e.conditions.terminating
     )
 
 
 def _unique(destinations: Iterable[Destination]) -> Destinations:
-    # An endpoint on its way from one slice to another is in both.
+    # An endpoint that is moving between EndpointSlices is briefly in both.
     return tuple(sorted(set(destinations)))

@@ -4,8 +4,8 @@ import math
 
 import msgspec
 
-from lagproof.controllers.replicas import amount
-from lagproof.controllers.rollout import bounds
+from lagproof.controllers.deployment.plan import bounds
+from lagproof.controllers.pods import amount
 from lagproof.kube import DeploymentSpec, PodDisruptionBudgetSpec, RollingUpdate
 
 MOST_REPLICAS = 6

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lagproof.controllers.daemons import node_of
+from lagproof.controllers.daemonset.plan import node_of
 from lagproof.kube import DaemonSet, Node, Pod
 from tests.support.lockstep import Suite, image, stage, status_of
 from tests.support.objects import pod, rolling, template

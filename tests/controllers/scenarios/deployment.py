@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lagproof.controllers.revisions import HASH_LABEL
+from lagproof.controllers.deployment.revisions import HASH_LABEL
 from lagproof.kube import Deployment, EndpointSlice, Pod, ReplicaSet
 from tests.support.lockstep import Suite, image, stage, status_of
 from tests.support.objects import deployment, rolling, service, template

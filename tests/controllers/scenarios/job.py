@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import timedelta
 
-from lagproof.controllers.job_pods import INDEX
+from lagproof.controllers.job.pods import INDEX
 from lagproof.kube import Job, Pod, now
 from tests.support.batch import exited, indexed_job, job
 from tests.support.lockstep import Suite, stage, status_of

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lagproof.controllers.slices import Plan, plan
+from lagproof.controllers.endpointslice.plan import Plan, plan_writes
 from lagproof.kube import Condition, EndpointConditions, PodIP, now
 from tests.support import objects
 from tests.support.objects import service
@@ -37,7 +37,7 @@ def apply(writes, existing):
 
 
 def published(members, **spec):
-    return apply(plan(service(**spec), members, []), [])
+    return apply(plan_writes(service(**spec), members, []), [])
 
 
 def sizes(slices):
@@ -64,7 +64,7 @@ def test_pods_that_ended_or_have_no_address_leave_only_a_placeholder():
     ended.status.phase, waiting.status.pod_ip = "Succeeded", ""
     [placeholder] = published([ended, waiting])
     assert (placeholder.endpoints, placeholder.ports) == ([], [])
-    assert plan(service(), [], [placeholder]) == Plan()
+    assert plan_writes(service(), [], [placeholder]) == Plan()
 
 
 def test_a_named_port_is_resolved_for_each_pod():
@@ -80,7 +80,7 @@ def test_a_numeric_port_needs_no_declaration(port, expected):
     assert only.ports[0].port == expected
 
 
-def test_each_address_family_has_its_own_slice():
+def test_each_address_family_has_its_own_endpoint_slice():
     member = pod(1)
     member.status.pod_ips = [PodIP("10.0.0.1"), PodIP("fd00::1")]
     slices = published([member], ipFamilies=["IPv4", "IPv6"])
@@ -100,7 +100,7 @@ def test_each_address_family_has_its_own_slice():
     ],
 )
 def test_packing(before, after, created, updated, deleted):
-    writes = plan(service(), pods(*after), published(pods(*before)))
+    writes = plan_writes(service(), pods(*after), published(pods(*before)))
     assert (sizes(writes.create), sizes(writes.update)) == (created, updated)
     assert len(writes.delete) == deleted
 
@@ -113,8 +113,8 @@ def test_each_pod_is_listed_once_and_a_second_plan_is_empty(generations):
     existing = []
     for start, count, moved in generations:
         members = POOLS[moved][start : start + count]
-        existing = apply(plan(service(), members, existing), existing)
+        existing = apply(plan_writes(service(), members, existing), existing)
         listed = [endpoint.target_ref.uid for each in existing for endpoint in each.endpoints]
         assert sorted(listed) == sorted(member.metadata.uid for member in members)
         assert max(sizes(existing)) <= 100
-        assert plan(service(), members, existing) == Plan()
+        assert plan_writes(service(), members, existing) == Plan()

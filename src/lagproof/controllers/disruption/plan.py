@@ -5,41 +5,42 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from lagproof.controllers.conditions import with_transition
-from lagproof.controllers.replicas import amount
+from lagproof.controllers.pods import amount
+from lagproof.controllers.status import with_transition
 from lagproof.kube import Condition, Pod, PodDisruptionBudget, PodDisruptionBudgetStatus
 
-# An eviction is noted first and carried out second. After this long it is taken to have failed.
+# The API server records an eviction in the status before it deletes the pod. After this long, the
+# deletion is assumed to have failed.
 DELETION_TIMEOUT = timedelta(minutes=2)
 
 _ALLOWED = "DisruptionAllowed"
 
 
-def needs_scale(budget: PodDisruptionBudget) -> bool:
-    """Whether its bound is relative to the number of pods that the workloads ask for."""
-    return budget.spec.max_unavailable is not None or isinstance(budget.spec.min_available, str)
+def needs_replica_count(pdb: PodDisruptionBudget) -> bool:
+    """Whether its limit is relative to the replicas that the pods' workloads ask for."""
+    return pdb.spec.max_unavailable is not None or isinstance(pdb.spec.min_available, str)
 
 
-def awaited(budget: PodDisruptionBudget, pods: Sequence[Pod]) -> dict[str, datetime]:
-    """When each pod was evicted whose deletion is yet to be seen."""
-    standing = {pod.metadata.name for pod in pods if not pod.metadata.terminating}
-    return {name: at for name, at in budget.status.disrupted_pods.items() if name in standing}
+def pending_evictions(pdb: PodDisruptionBudget, pods: Sequence[Pod]) -> dict[str, datetime]:
+    """The time of each eviction whose pod is not yet seen to be terminating."""
+    not_terminating = {pod.metadata.name for pod in pods if not pod.metadata.terminating}
+    return {name: at for name, at in pdb.status.disrupted_pods.items() if name in not_terminating}
 
 
 def status_of(
-    budget: PodDisruptionBudget,
+    pdb: PodDisruptionBudget,
     pods: Sequence[Pod],
     scale: int,
     disrupted: Mapping[str, datetime],
     now: datetime,
 ) -> PodDisruptionBudgetStatus:
-    """`scale` is the sum of the workloads' replicas, where `needs_scale`."""
-    spec, generation = budget.spec, budget.metadata.generation
+    """`scale` is the sum of the workloads' replicas, where `needs_replica_count`."""
+    spec, generation = pdb.spec, pdb.metadata.generation
     if spec.max_unavailable is not None:
         expected = scale
         desired = max(scale - amount(spec.max_unavailable, scale, round_up=True), 0)
     elif spec.min_available is not None:
-        expected = scale if needs_scale(budget) else len(pods)
+        expected = scale if needs_replica_count(pdb) else len(pods)
         desired = amount(spec.min_available, scale, round_up=True)
     else:
         expected = desired = 0
@@ -57,12 +58,14 @@ def status_of(
         desired_healthy=desired,
         expected_pods=expected,
         disrupted_pods=dict(disrupted),
-        conditions=with_transition(budget.status.conditions, condition, now),
+        conditions=with_transition(pdb.status.conditions, condition, now),
     )
 
 
-def closed(status: PodDisruptionBudgetStatus, why: str, now: datetime) -> PodDisruptionBudgetStatus:
-    """The status of a budget that cannot be worked out, and so allows nothing."""
+def failed_status(
+    status: PodDisruptionBudgetStatus, why: str, now: datetime
+) -> PodDisruptionBudgetStatus:
+    """The status of a PodDisruptionBudget that cannot be computed. It allows no disruption."""
     seen = status.observed_generation
     failed = Condition(_ALLOWED, "False", "SyncFailed", why, observed_generation=seen)
     conditions = with_transition(status.conditions, failed, now)

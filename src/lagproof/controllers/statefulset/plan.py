@@ -5,38 +5,39 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from lagproof.controllers import replicas
 from lagproof.controllers.history import REVISION_LABEL, Revision, revision_of
+from lagproof.controllers.pods import amount, is_available, pod_from_template
 from lagproof.kube import Json, Pod, StatefulSet, StatefulSetSpec, StatefulSetStatus
 
 NAME_LABEL = "statefulset.kubernetes.io/pod-name"
 INDEX_LABEL = "apps.kubernetes.io/pod-index"
 
-_MOST_CREATES = 500  # In one run, so that a changed mind is noticed before long.
+_MAX_CREATES = 500  # In one reconcile, so that a change of `replicas` is noticed soon.
 _ORDINAL = re.compile(r"0|[1-9][0-9]{0,9}")
 
 
 @dataclass
 class Step:
-    """What one run does, by ordinal and in this order."""
+    """The ordinals that one reconcile acts on, in this order."""
 
     finished: list[int] = field(default_factory=list)  # Deleted, to free their names.
-    keep: list[int] = field(default_factory=list)  # Their labels and claims are put right.
+    keep: list[int] = field(default_factory=list)  # Their labels and PVCs are corrected.
     create: list[int] = field(default_factory=list)
-    condemn: list[int] = field(default_factory=list)  # Scaled away: their claims may go too.
+    # Beyond `replicas`. Their PVCs may be deleted too.
+    condemned: list[int] = field(default_factory=list)
     delete: list[int] = field(default_factory=list)
 
 
 def unsupported(spec: StatefulSetSpec) -> list[str]:
-    """A newer server's strategy replaces no pod, as if it were `OnDelete`."""
+    """An update strategy that only a newer API has. Here it replaces no pod, like `OnDelete`."""
     known = spec.update_strategy.type in ("RollingUpdate", "OnDelete")
     return [] if known else ["spec.updateStrategy.type"]
 
 
-def ordinal_in(name: str, stem: str) -> int | None:
-    """The number in `stem-number`, if the name has that form."""
+def ordinal_in(name: str, prefix: str) -> int | None:
+    """The number in `prefix-number`, if the name has that form."""
     before, _, number = name.rpartition("-")
-    return int(number) if before == stem and _ORDINAL.fullmatch(number) else None
+    return int(number) if before == prefix and _ORDINAL.fullmatch(number) else None
 
 
 def wanted(spec: StatefulSetSpec) -> range:
@@ -47,7 +48,7 @@ def next_step(spec: StatefulSetSpec, pods: Mapping[int, Pod], update: str, now: 
     """`update` is the label of the newest revision."""
     ordered = spec.pod_management_policy != "Parallel"
     ordinals = wanted(spec)
-    sound = {
+    healthy = {
         ordinal
         for ordinal, pod in pods.items()
         if _is_available(pod, spec, now) and not pod.metadata.terminating
@@ -59,47 +60,49 @@ def next_step(spec: StatefulSetSpec, pods: Mapping[int, Pod], update: str, now: 
             step.create.append(ordinal)
         elif not pod.metadata.terminating:
             (step.finished if pod.terminal else step.keep).append(ordinal)
-        if (ordered and ordinal not in sound) or len(step.create) == _MOST_CREATES:
+        if (ordered and ordinal not in healthy) or len(step.create) == _MAX_CREATES:
             return step
 
-    step.condemn = sorted((each for each in pods if each not in ordinals), reverse=True)
-    if ordered and step.condemn:
-        highest = step.condemn[0]
-        # One that is down goes only if it is the lowest that is, as none will come up below it.
-        in_turn = highest in sound or sound.issuperset(step.condemn[1:])
+    step.condemned = sorted((each for each in pods if each not in ordinals), reverse=True)
+    if ordered and step.condemned:
+        highest = step.condemned[0]
+        # As in Kubernetes, an unhealthy pod is deleted only if no condemned pod below it is
+        # unhealthy.
+        in_turn = highest in healthy or healthy.issuperset(step.condemned[1:])
         if in_turn and not pods[highest].metadata.terminating:
             step.delete.append(highest)
         return step
-    step.delete += [each for each in step.condemn if not pods[each].metadata.terminating]
+    step.delete += [each for each in step.condemned if not pods[each].metadata.terminating]
 
     if spec.update_strategy.type == "RollingUpdate":
         outdated = {each for each in step.keep if revision_of(pods[each]) != update}
-        step.delete += _to_replace(spec, outdated, sound)
+        step.delete += _to_replace(spec, outdated, healthy)
     return step
 
 
-def _to_replace(spec: StatefulSetSpec, outdated: set[int], sound: set[int]) -> list[int]:
-    downward = wanted(spec)[spec.partition :][::-1]
+def _to_replace(spec: StatefulSetSpec, outdated: set[int], healthy: set[int]) -> list[int]:
+    descending = wanted(spec)[spec.partition :][::-1]
     rolling = spec.update_strategy.rolling_update
     limit = rolling.max_unavailable if rolling else None
     if limit is None:
-        # Only the pods above it hold one back, so `Parallel` can have more than one down.
-        first = next((each for each in downward if each in outdated or each not in sound), None)
+        # A pod waits only for higher ordinals, so with `Parallel` several can be unavailable.
+        first = next((each for each in descending if each in outdated or each not in healthy), None)
         return [first] if first in outdated else []
-    most = max(replicas.amount(limit, spec.replicas, round_up=False), 1)
-    room = most - sum(each not in sound for each in wanted(spec))
-    due = [each for each in downward if each in outdated]
-    down = [each for each in due if each not in sound]  # To replace these costs nothing.
-    return down + [each for each in due if each in sound][: max(room, 0)]
+    max_unavailable = max(amount(limit, spec.replicas, round_up=False), 1)
+    room = max_unavailable - sum(each not in healthy for each in wanted(spec))
+    due = [each for each in descending if each in outdated]
+    down = [each for each in due if each not in healthy]  # Replacing these costs no availability.
+    return down + [each for each in due if each in healthy][: max(room, 0)]
 
 
-def is_held_back(
+def stays_at_current_revision(
     spec: StatefulSetSpec, ordinal: int, pods: Mapping[int, Pod], current: str
 ) -> bool:
-    """Whether a missing pod comes back at the current revision, rather than the newest."""
+    """Whether a missing pod is recreated at the current revision, rather than the newest."""
     strategy, position = spec.update_strategy, ordinal - spec.ordinals.start
     if strategy.type == "RollingUpdate" and strategy.rolling_update is None:
-        return position < _count_at(current, pods)  # With no partition, the roll's front is one.
+        # With no partition, the pods that the update has not reached yet keep the current revision.
+        return position < _count_at(current, pods)
     return position < spec.partition
 
 
@@ -107,12 +110,12 @@ def identity(stateful_set: StatefulSet, ordinal: int) -> dict[str, str]:
     return {NAME_LABEL: f"{stateful_set.metadata.name}-{ordinal}", INDEX_LABEL: str(ordinal)}
 
 
-def claim_name(stateful_set: StatefulSet, template: Json, ordinal: int) -> str:
+def pvc_name(stateful_set: StatefulSet, template: Json, ordinal: int) -> str:
     return f"{template['metadata']['name']}-{stateful_set.metadata.name}-{ordinal}"
 
 
 def new_pod(stateful_set: StatefulSet, ordinal: int, revision: Revision) -> Pod:
-    pod = replicas.new_pod(stateful_set, revision.template)
+    pod = pod_from_template(stateful_set, revision.template)
     pod.metadata.labels |= {**identity(stateful_set, ordinal), REVISION_LABEL: revision.label}
     pod.metadata.name = pod.spec.hostname = pod.metadata.labels[NAME_LABEL]
     pod.spec.subdomain = stateful_set.spec.service_name
@@ -120,13 +123,13 @@ def new_pod(stateful_set: StatefulSet, ordinal: int, revision: Revision) -> Pod:
         return pod
     document = pod.to_dict()
     spec = document["spec"]
-    claims = {
-        each["metadata"]["name"]: {"claimName": claim_name(stateful_set, each, ordinal)}
+    pvcs = {
+        each["metadata"]["name"]: {"claimName": pvc_name(stateful_set, each, ordinal)}
         for each in stateful_set.spec.volume_claim_templates
     }
     spec["volumes"] = [
-        *({"name": name, "persistentVolumeClaim": source} for name, source in claims.items()),
-        *(each for each in spec.get("volumes") or [] if each["name"] not in claims),
+        *({"name": name, "persistentVolumeClaim": source} for name, source in pvcs.items()),
+        *(each for each in spec.get("volumes") or [] if each["name"] not in pvcs),
     ]
     return Pod.from_dict(document)
 
@@ -162,4 +165,4 @@ def _is_ready(pod: Pod) -> bool:
 
 
 def _is_available(pod: Pod, spec: StatefulSetSpec, now: datetime) -> bool:
-    return _is_ready(pod) and replicas.is_available(pod, spec.min_ready_seconds, now)
+    return _is_ready(pod) and is_available(pod, spec.min_ready_seconds, now)

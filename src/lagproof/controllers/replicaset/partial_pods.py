@@ -1,4 +1,4 @@
-"""Pods decoded only as far as is needed, for the runs that handle thousands."""
+"""Pods that are only partly decoded, to keep a reconcile of thousands of pods cheap."""
 
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -27,20 +27,20 @@ class _Status(msgspec.Struct, gc=False):
     conditions: list[Condition] = []
 
 
-class _Outline(msgspec.Struct, gc=False):
+class _PartialPod(msgspec.Struct, gc=False):
     status: _Status
 
 
-_decode = msgspec.json.Decoder(_Outline).decode
+_decode = msgspec.json.Decoder(_PartialPod).decode
 
 
-def outlines(entries: Iterable[Entry[Pod]]) -> Iterator[Pod]:
+def partial_pods(entries: Iterable[Entry[Pod]]) -> Iterator[Pod]:
     """Pods with only their metadata, phase and conditions, one at a time. Never write one back."""
     no_spec = PodSpec()
     for entry in entries:
         try:
             found = _decode(entry.raw).status
-        except msgspec.ValidationError:  # A null, which the full model knows how to read.
+        except msgspec.ValidationError:  # A null field, which only the full model accepts.
             yield entry.decode()
         else:
             status = PodStatus(phase=found.phase, conditions=found.conditions)

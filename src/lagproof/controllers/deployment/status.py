@@ -1,12 +1,12 @@
-"""A Deployment's status: its counts, and whether it is available and getting anywhere."""
+"""A Deployment's status: its replica counts, and its Available and Progressing conditions."""
 
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from lagproof.controllers.conditions import with_condition, without_condition
-from lagproof.controllers.revisions import Revisions
-from lagproof.controllers.rollout import bounds
+from lagproof.controllers.deployment.plan import bounds
+from lagproof.controllers.deployment.revisions import Revisions
+from lagproof.controllers.status import with_condition, without_condition
 from lagproof.kube import Condition, Deployment, DeploymentStatus, find_condition
 
 _NO_DEADLINE = 2**31 - 1
@@ -21,7 +21,7 @@ _TIMED_OUT = "ProgressDeadlineExceeded"
 def status_of(
     deployment: Deployment, revisions: Revisions, now: datetime, *, created: bool = False
 ) -> DeploymentStatus:
-    """`created` says that this run made the new ReplicaSet."""
+    """`created` says that this reconcile created the new ReplicaSet."""
     sets = revisions.all
     available = sum(each.status.available_replicas for each in sets)
     status = DeploymentStatus(
@@ -42,9 +42,11 @@ def status_of(
 
     if deployment.spec.progress_deadline_seconds == _NO_DEADLINE:
         conditions = without_condition(conditions, "Progressing")
-    elif news := _progress(deployment, status, revisions, now, created):
-        renew = news[1] in (_CREATED, _UPDATED)  # Each advance restarts the deadline.
-        conditions = with_condition(conditions, Condition("Progressing", *news), now, renew=renew)
+    elif progress := _progress(deployment, status, revisions, now, created):
+        renew = progress[1] in (_CREATED, _UPDATED)  # Each advance restarts the deadline.
+        conditions = with_condition(
+            conditions, Condition("Progressing", *progress), now, renew=renew
+        )
 
     failures = (find_condition(each.status.conditions, "ReplicaFailure") for each in sets[::-1])
     if failure := next(filter(None, failures), None):
@@ -55,7 +57,7 @@ def status_of(
 
 
 def deadline(deployment: Deployment) -> datetime | None:
-    """When the rollout will count as stuck, if one is under way."""
+    """When the progress deadline expires. None if no rollout is under way."""
     condition = find_condition(deployment.status.conditions, "Progressing")
     if condition is None or condition.reason in (_COMPLETE, _PAUSED, _TIMED_OUT):
         return None

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from lagproof.controllers import progress, revisions
-from lagproof.controllers.revisions import Revisions
-from lagproof.controllers.rollout import Step, bounds, next_step, resize
+from lagproof.controllers.deployment import revisions
+from lagproof.controllers.deployment import status as deployment_status
+from lagproof.controllers.deployment.plan import Step, bounds, next_step, resize
+from lagproof.controllers.deployment.revisions import Revisions
 from lagproof.kube import Condition, ReplicaSetStatus, find_condition
 from tests.support.objects import deployment, rolling, template
 
@@ -84,7 +85,7 @@ def test_recreate(new, old, pods_remain, expected):
     assert step(subject, sets(subject, new, old), pods_remain) == expected
 
 
-def test_recreate_does_not_trust_a_status_from_before_the_cut():
+def test_recreate_does_not_trust_a_status_from_before_the_scale_down():
     subject = deployment(3, strategy=RECREATE)
     state = sets(subject, None, (0, 0))
     state.old[0].metadata.generation = 2
@@ -148,7 +149,7 @@ def test_progressing_through_a_rollouts_life():
 
     def at(second, new, **options):
         time = NOW + timedelta(seconds=second)
-        subject.status = progress.status_of(subject, sets(subject, new), time, **options)
+        subject.status = deployment_status.status_of(subject, sets(subject, new), time, **options)
         return find_condition(subject.status.conditions, "Progressing").reason
 
     assert at(0, (2, 0), created=True) == "NewReplicaSetCreated"
@@ -166,5 +167,5 @@ def test_a_replica_sets_failure_shows_on_its_deployment():
     subject = deployment(1)
     state = sets(subject, (1, 0))
     state.new.status.conditions = [Condition("ReplicaFailure", "True", "FailedCreate", "quota")]
-    conditions = progress.status_of(subject, state, NOW).conditions
+    conditions = deployment_status.status_of(subject, state, NOW).conditions
     assert find_condition(conditions, "ReplicaFailure").message == "quota"

@@ -3,20 +3,20 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lagproof.controllers.replicas import amount
-from lagproof.controllers.revisions import (
+from lagproof.controllers.deployment.revisions import (
     DESIRED_REPLICAS,
     MAX_REPLICAS,
     Revisions,
-    annotated,
-    is_drained,
-    seniority,
+    creation_order,
+    int_annotation,
+    is_scaled_to_zero,
 )
+from lagproof.controllers.pods import amount
 from lagproof.kube import Deployment, DeploymentSpec, ReplicaSet, RollingUpdate
 
 
 class Bounds(NamedTuple):
-    """What a rollout must keep to. Terminating pods count toward neither."""
+    """The limits of a rollout. Terminating pods count toward neither."""
 
     min_available: int
     max_replicas: int
@@ -34,18 +34,18 @@ def bounds(spec: DeploymentSpec) -> Bounds:
     limits = spec.strategy.rolling_update or RollingUpdate()
     surge = amount(limits.max_surge, spec.replicas, round_up=True)
     unavailable = amount(limits.max_unavailable, spec.replicas, round_up=False)
-    if surge == unavailable == 0:  # Rounding must not leave the rollout without a move.
+    if surge == unavailable == 0:  # Rounded percentages must not block the rollout.
         unavailable = 1
     return Bounds(max(0, spec.replicas - unavailable), spec.replicas + surge)
 
 
 def next_step(deployment: Deployment, revisions: Revisions, *, old_pods_remain: bool) -> Step:
-    """One move. Its effects cause the next run, which makes the next."""
+    """The next scaling step. Its effects trigger the reconcile that takes the step after it."""
     spec = deployment.spec
     if deployment.metadata.terminating:
         return Step()
     rescaled = any(
-        annotated(each, DESIRED_REPLICAS) not in (None, spec.replicas)
+        int_annotation(each, DESIRED_REPLICAS) not in (None, spec.replicas)
         for each in _in_use(revisions.all)
     )
     if spec.paused or rescaled:
@@ -56,17 +56,17 @@ def next_step(deployment: Deployment, revisions: Revisions, *, old_pods_remain: 
 
 
 def resize(replica_set: ReplicaSet, spec: DeploymentSpec, size: int) -> bool:
-    """Edit its size, noting the Deployment's at the time. Returns whether that changed it."""
-    notes = {DESIRED_REPLICAS: str(spec.replicas), MAX_REPLICAS: str(bounds(spec).max_replicas)}
+    """Set its replicas, and annotate it with the Deployment's. Returns whether it changed."""
+    wanted = {DESIRED_REPLICAS: str(spec.replicas), MAX_REPLICAS: str(bounds(spec).max_replicas)}
     annotations = replica_set.metadata.annotations
-    changed = replica_set.spec.replicas != size or not notes.items() <= annotations.items()
+    changed = replica_set.spec.replicas != size or not wanted.items() <= annotations.items()
     replica_set.spec.replicas = size
-    annotations.update(notes)
+    annotations.update(wanted)
     return changed
 
 
 def _recreate(spec: DeploymentSpec, revisions: Revisions, old_pods_remain: bool) -> Step:
-    if old_pods_remain or not all(map(is_drained, revisions.old)):
+    if old_pods_remain or not all(map(is_scaled_to_zero, revisions.old)):
         return Step(sizes={each.metadata.name: 0 for each in _in_use(revisions.old)})
     if revisions.new is None:
         return Step(create=spec.replicas)
@@ -77,14 +77,15 @@ def _recreate(spec: DeploymentSpec, revisions: Revisions, old_pods_remain: bool)
 
 def _roll(spec: DeploymentSpec, revisions: Revisions) -> Step:
     limits, new = bounds(spec), revisions.new
-    room = max(0, limits.max_replicas - sum(each.spec.replicas for each in revisions.all))
+    surge_left = max(0, limits.max_replicas - sum(each.spec.replicas for each in revisions.all))
     if new is None:
-        return Step(create=min(room, spec.replicas))
-    size = min(new.spec.replicas + room, spec.replicas)
+        return Step(create=min(surge_left, spec.replicas))
+    size = min(new.spec.replicas + surge_left, spec.replicas)
     if size != new.spec.replicas:
         return Step(sizes={new.metadata.name: size})
 
-    # Old pods that are not available may yet be, so they count as cover; new ones do not.
+    # As in Kubernetes, unavailable old pods count toward the minimum, and unavailable new pods do
+    # not. Remove unavailable old pods first, then available ones.
     old = _in_use(revisions.old)
     spare = sum(each.spec.replicas for each in old) + _available(new) - limits.min_available
     spare_available = sum(map(_available, revisions.all)) - limits.min_available
@@ -109,7 +110,7 @@ def _scale(deployment: Deployment, revisions: Revisions) -> dict[str, int]:
     in_use = _in_use(revisions.all)
     if len(in_use) <= 1:
         return {each.metadata.name: spec.replicas for each in in_use or revisions.all[-1:]}
-    if new and {new.spec.replicas, _available(new), annotated(new, DESIRED_REPLICAS)} == {
+    if new and {new.spec.replicas, _available(new), int_annotation(new, DESIRED_REPLICAS)} == {
         spec.replicas
     }:
         return {each.metadata.name: 0 for each in _in_use(revisions.old)}
@@ -123,12 +124,12 @@ def _in_proportion(deployment: Deployment, in_use: list[ReplicaSet]) -> dict[str
     left = total - sum(each.spec.replicas for each in in_use)
     growing = left > 0
     # The largest comes first. Among equals, growth favours the newer and shrinking the older.
-    ordered = sorted(in_use, key=seniority, reverse=growing)
+    ordered = sorted(in_use, key=creation_order, reverse=growing)
     ordered.sort(key=lambda each: -each.spec.replicas)
     sizes = {}
     for each in ordered:
         size = each.spec.replicas
-        former_total = annotated(each, MAX_REPLICAS) or deployment.status.replicas
+        former_total = int_annotation(each, MAX_REPLICAS) or deployment.status.replicas
         change = 0
         if left and former_total:
             share = (2 * size * total + former_total) // (2 * former_total)  # Halves round up.
@@ -145,5 +146,5 @@ def _in_use(replica_sets: list[ReplicaSet]) -> list[ReplicaSet]:
 
 
 def _available(replica_set: ReplicaSet) -> int:
-    # Just after a cut, the status still counts pods that are about to be deleted.
+    # Just after a scale-down, the status still counts pods that are about to be deleted.
     return min(replica_set.status.available_replicas, replica_set.spec.replicas)

@@ -1,10 +1,18 @@
-"""Status conditions, whose timestamps move only when they have something new to say."""
+"""Writes a status, and sets conditions so that their timestamps change only when they do."""
 
 from datetime import datetime
+from typing import Any
 
 from msgspec.structs import replace
 
-from lagproof.kube import Condition, find_condition
+from lagproof.kube import Condition, Model, find_condition
+from lagproof.runtime import Context
+
+
+async def write_status(obj: Any, status: Model, ctx: Context) -> None:
+    if status != obj.status:
+        obj.status = status
+        await ctx.update_status(obj)
 
 
 def with_condition(
@@ -22,7 +30,7 @@ def with_condition(
 
 
 def with_transition(conditions: list[Condition], new: Condition, now: datetime) -> list[Condition]:
-    """Set a condition in its place, for kinds that keep no time but that of the last transition."""
+    """Set a condition without moving it, for kinds whose conditions have no lastUpdateTime."""
     old = find_condition(conditions, new.type)
     if old is None:
         return [*conditions, replace(new, last_transition_time=now.replace(microsecond=0))]

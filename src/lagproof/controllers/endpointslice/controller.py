@@ -1,14 +1,14 @@
-"""The EndpointSlice controller's loop. Its decisions are in `slices`."""
+"""Reconciles a Service's EndpointSlices: asks `plan` what to write, and makes the writes."""
 
 from collections.abc import Iterator
 
-from lagproof.controllers import slices
+from lagproof.controllers.endpointslice import plan
 from lagproof.controllers.unsupported import report_unsupported
 from lagproof.kube import SERVICE_NAME_LABEL, EndpointSlice, Key, LabelSelector, Pod, Service
 from lagproof.runtime import Cache, Change, Context, Manager, Watch
 
 _TOPOLOGY = ("service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints")
-# The business of the API server, of proxies and of load balancers.
+# Handled by the API server, proxies or load balancers. They do not affect EndpointSlices.
 _NOT_IN_SLICES = (
     "spec.allocateLoadBalancerNodePorts",
     "spec.clusterIPs",
@@ -37,14 +37,12 @@ async def reconcile(service: Service, ctx: Context) -> None:
     selector = _selector(service)
     if selector is None or service.metadata.terminating:
         return
-    report_unsupported(service, ctx, _asks_for_hints(service), harmless=_NOT_IN_SLICES)
+    report_unsupported(service, ctx, _topology_hint_fields(service), harmless=_NOT_IN_SLICES)
     meta = service.metadata
     pods = ctx.cache.list(Pod, namespace=meta.namespace, labels=selector)
-    # Found by label, as proxies find them: a slice left by an earlier Service of this name
-    # still steers traffic.
-    managed = LabelSelector(
-        {SERVICE_NAME_LABEL: meta.name, slices.MANAGED_BY_LABEL: slices.MANAGER}
-    )
+    # Find EndpointSlices by label, as proxies do: one left by an earlier Service of the same name
+    # still routes traffic.
+    managed = LabelSelector({SERVICE_NAME_LABEL: meta.name, plan.MANAGED_BY_LABEL: plan.MANAGER})
     ours, leftovers = [], []
     for each in ctx.cache.list(EndpointSlice, namespace=meta.namespace, labels=managed):
         owner = each.metadata.controller
@@ -55,17 +53,17 @@ async def reconcile(service: Service, ctx: Context) -> None:
         else:
             leftovers.append(each)
 
-    plan = slices.plan(service, pods, ours)
-    for each in plan.create:
+    writes = plan.plan_writes(service, pods, ours)
+    for each in writes.create:
         await ctx.create(each)
-    for each in plan.update:
+    for each in writes.update:
         await ctx.update(each)
-    for each in plan.delete + leftovers:
+    for each in writes.delete + leftovers:
         await ctx.delete(each)
 
 
-def _asks_for_hints(service: Service) -> Iterator[str]:
-    """The fields that ask for topology hints, which these slices never have."""
+def _topology_hint_fields(service: Service) -> Iterator[str]:
+    """The fields that ask for topology hints, which this controller does not write."""
     if service.to_dict().get("spec", {}).get("trafficDistribution"):
         yield "spec.trafficDistribution"
     for name in _TOPOLOGY:
@@ -74,7 +72,7 @@ def _asks_for_hints(service: Service) -> Iterator[str]:
 
 
 def _selector(service: Service) -> LabelSelector | None:
-    """None for a Service whose endpoints are somebody else's business."""
+    """None for a Service whose EndpointSlices this controller does not manage."""
     if not service.spec.selector or service.spec.type == "ExternalName":
         return None
     return LabelSelector(service.spec.selector)

@@ -1,4 +1,4 @@
-"""A Service's decisions: which endpoints it has, and the fewest writes that publish them."""
+"""Which endpoints a Service has, and the fewest EndpointSlice writes that publish them."""
 
 import copy
 from collections import defaultdict
@@ -20,7 +20,7 @@ from lagproof.kube import (
 )
 
 MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
-# Kubernetes' own value, so that either controller can take over the other's slices.
+# Kubernetes' own value, so that either controller can take over the other's EndpointSlices.
 MANAGER = "endpointslice-controller.k8s.io"
 SLICE_SIZE = 100
 
@@ -36,46 +36,46 @@ class Plan:
     delete: list[EndpointSlice] = field(default_factory=list)
 
 
-class _Shape(NamedTuple):
-    """What the endpoints of one slice have in common."""
+class _SliceKey(NamedTuple):
+    """What all the endpoints in one EndpointSlice must have in common."""
 
     address_type: str
     ports: tuple[tuple[str, int | None, str, str | None], ...]
 
     @classmethod
-    def of(cls, address_type: str, ports: Iterable[EndpointPort]) -> "_Shape":
+    def of(cls, address_type: str, ports: Iterable[EndpointPort]) -> "_SliceKey":
         described = ((each.name, each.port, each.protocol, each.app_protocol) for each in ports)
         return cls(address_type, tuple(sorted(described, key=lambda port: port[0])))
 
 
-def plan(service: Service, pods: Iterable[Pod], existing: Sequence[EndpointSlice]) -> Plan:
-    """`pods` are those that the Service selects. Slices are never rebalanced."""
+def plan_writes(service: Service, pods: Iterable[Pod], existing: Sequence[EndpointSlice]) -> Plan:
+    """`pods` are those that the Service selects. EndpointSlices are never rebalanced."""
     wanted = _endpoints(service, pods)
-    slices: dict[_Shape, list[EndpointSlice]] = defaultdict(list)
+    slices: dict[_SliceKey, list[EndpointSlice]] = defaultdict(list)
     for each in existing:
-        slices[_Shape.of(each.address_type, each.ports)].append(each)
+        slices[_SliceKey.of(each.address_type, each.ports)].append(each)
 
     writes = Plan()
-    for shape, endpoints in wanted.items():
-        _pack(service, shape, endpoints, slices.pop(shape, []), writes)
+    for key, endpoints in wanted.items():
+        _distribute(service, key, endpoints, slices.pop(key, []), writes)
     for unwanted in slices.values():
         writes.delete += unwanted
 
     # One update is cheaper than a create and a delete, and readers see it as one step.
-    for fresh in list(writes.create):
-        spare = next((old for old in writes.delete if old.address_type == fresh.address_type), None)
+    for new in list(writes.create):
+        spare = next((old for old in writes.delete if old.address_type == new.address_type), None)
         if spare is not None:
-            writes.create.remove(fresh)
+            writes.create.remove(new)
             writes.delete.remove(spare)
-            writes.update.append(_edited(spare, fresh.metadata.labels, fresh.endpoints))
-            writes.update[-1].ports = fresh.ports
+            writes.update.append(_edited(spare, new.metadata.labels, new.endpoints))
+            writes.update[-1].ports = new.ports
     return writes
 
 
-def _endpoints(service: Service, pods: Iterable[Pod]) -> dict[_Shape, dict[str, Endpoint]]:
-    """Every endpoint, by the shape of its slice and then by its pod's UID."""
+def _endpoints(service: Service, pods: Iterable[Pod]) -> dict[_SliceKey, dict[str, Endpoint]]:
+    """Every endpoint, by the key of its EndpointSlice and then by its pod's UID."""
     families = service.spec.ip_families or [_family(service.spec.cluster_ip)]
-    wanted: dict[_Shape, dict[str, Endpoint]] = defaultdict(dict)
+    wanted: dict[_SliceKey, dict[str, Endpoint]] = defaultdict(dict)
     for pod in pods:
         if pod.terminal:
             continue
@@ -87,13 +87,13 @@ def _endpoints(service: Service, pods: Iterable[Pod]) -> dict[_Shape, dict[str, 
         addresses = [each.ip for each in pod.status.pod_ips] or [pod.status.pod_ip]
         for address in addresses:
             if address and (family := _family(address)) in families:
-                wanted[_Shape.of(family, ports)][pod.metadata.uid] = _endpoint(
+                wanted[_SliceKey.of(family, ports)][pod.metadata.uid] = _endpoint(
                     service, pod, address
                 )
     for family in families:
-        # An empty slice tells "no endpoints" from "not yet looked at".
-        if not any(shape.address_type == family for shape in wanted):
-            wanted[_Shape(family, ())] = {}
+        # An empty EndpointSlice distinguishes "no endpoints" from "not yet reconciled".
+        if not any(key.address_type == family for key in wanted):
+            wanted[_SliceKey(family, ())] = {}
     return wanted
 
 
@@ -121,9 +121,9 @@ def _target_port(port: ServicePort, pod: Pod) -> int | None:
     return None
 
 
-def _pack(
+def _distribute(
     service: Service,
-    shape: _Shape,
+    key: _SliceKey,
     endpoints: dict[str, Endpoint],
     slices: list[EndpointSlice],
     writes: Plan,
@@ -143,7 +143,8 @@ def _pack(
         else:
             changed.append(_edited(each, labels, kept))
 
-    # Each slice written is sent to every node, so first fill those being written anyway.
+    # Each EndpointSlice that is written is sent to every node, so first fill those that change
+    # anyway.
     rest = list(unplaced.values())
     for each in sorted(changed, key=lambda each: -len(each.endpoints)):
         room = max(0, SLICE_SIZE - len(each.endpoints))
@@ -153,21 +154,21 @@ def _pack(
 
     while rest:
         batch, rest = rest[:SLICE_SIZE], rest[SLICE_SIZE:]
-        roomy = [each for each in untouched if len(each.endpoints) + len(batch) <= SLICE_SIZE]
-        if roomy:
-            fullest = max(roomy, key=lambda each: len(each.endpoints))
+        with_room = [each for each in untouched if len(each.endpoints) + len(batch) <= SLICE_SIZE]
+        if with_room:
+            fullest = max(with_room, key=lambda each: len(each.endpoints))
             writes.update.append(_edited(fullest, labels, fullest.endpoints + batch))
         else:
-            writes.create.append(_new_slice(service, shape, batch))
+            writes.create.append(_new_slice(service, key, batch))
     if not endpoints and not slices:
-        writes.create.append(_new_slice(service, shape, []))
+        writes.create.append(_new_slice(service, key, []))
 
 
-def _new_slice(service: Service, shape: _Shape, endpoints: list[Endpoint]) -> EndpointSlice:
+def _new_slice(service: Service, key: _SliceKey, endpoints: list[Endpoint]) -> EndpointSlice:
     return EndpointSlice(
         metadata=ObjectMeta(generate_name=f"{service.metadata.name}-", labels=_labels(service)),
-        address_type=shape.address_type,
-        ports=[EndpointPort(*port) for port in shape.ports],
+        address_type=key.address_type,
+        ports=[EndpointPort(*port) for port in key.ports],
         endpoints=endpoints,
     )
 

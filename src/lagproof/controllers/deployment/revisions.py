@@ -21,21 +21,21 @@ _NOT_INHERITED = {
     DESIRED_REPLICAS,
     MAX_REPLICAS,
 }
-_HASH_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # That of generated names: it spells no words.
+_HASH_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # As in generated names, there are no vowels.
 _HASH_LENGTH = 10
-_LONGEST_NAME = 253
+_MAX_NAME_LENGTH = 253
 _HISTORY_LENGTH = 100
 
 
 @dataclass(frozen=True)
 class Revisions:
-    new: ReplicaSet | None  # That of the current template.
+    new: ReplicaSet | None  # The ReplicaSet of the current template.
     old: list[ReplicaSet]  # Oldest first.
 
     @classmethod
     def of(cls, deployment: Deployment, replica_sets: Sequence[ReplicaSet]) -> "Revisions":
         wanted = _with_hash(deployment.spec.template, "")
-        ordered = sorted(replica_sets, key=seniority)
+        ordered = sorted(replica_sets, key=creation_order)
         new = next((each for each in ordered if _with_hash(each.spec.template, "") == wanted), None)
         return cls(new, [each for each in ordered if each is not new])
 
@@ -45,17 +45,17 @@ class Revisions:
 
     @property
     def next_number(self) -> int:
-        return max((annotated(each, REVISION) or 0 for each in self.old), default=0) + 1
+        return max((int_annotation(each, REVISION) or 0 for each in self.old), default=0) + 1
 
 
-def seniority(replica_set: ReplicaSet) -> tuple[float, int, str]:
+def creation_order(replica_set: ReplicaSet) -> tuple[float, int, str]:
     # Timestamps have whole seconds, so revisions made in quick succession tie on them.
     created = replica_set.metadata.creation_timestamp
-    revision = annotated(replica_set, REVISION) or 0
+    revision = int_annotation(replica_set, REVISION) or 0
     return created.timestamp() if created else 0, revision, replica_set.metadata.name
 
 
-def annotated(replica_set: ReplicaSet, annotation: str) -> int | None:
+def int_annotation(replica_set: ReplicaSet, annotation: str) -> int | None:
     try:
         return int(replica_set.metadata.annotations[annotation])
     except (KeyError, ValueError):
@@ -63,21 +63,21 @@ def annotated(replica_set: ReplicaSet, annotation: str) -> int | None:
 
 
 def template_hash(template: Json, collisions: int) -> str:
-    """Not the value that Kubernetes gives, which depends on Go's layout of its types."""
+    """A hash of the template. It differs from Kubernetes', which depends on Go's type layout."""
     digest = hashlib.sha256(msgspec.json.encode([template, collisions], order="sorted")).digest()
     return "".join(_HASH_ALPHABET[byte % len(_HASH_ALPHABET)] for byte in digest[:_HASH_LENGTH])
 
 
 def new_replica_set(deployment: Deployment, number: int) -> ReplicaSet:
-    """An empty ReplicaSet for the current template. Its name makes a repeated create harmless."""
+    """A ReplicaSet of 0 replicas. It is named by hash, so a repeated create makes no duplicate."""
     spec = deployment.spec
     digest = template_hash(spec.template, deployment.status.collision_count)
     template = _with_hash(spec.template, digest)
-    stem = deployment.metadata.name[: _LONGEST_NAME - _HASH_LENGTH - 1]
+    prefix = deployment.metadata.name[: _MAX_NAME_LENGTH - _HASH_LENGTH - 1]
     selector = LabelSelector(
         spec.selector.match_labels | {HASH_LABEL: digest}, spec.selector.match_expressions
     )
-    metadata = ObjectMeta(name=f"{stem}-{digest}", labels=dict(template["metadata"]["labels"]))
+    metadata = ObjectMeta(name=f"{prefix}-{digest}", labels=dict(template["metadata"]["labels"]))
     replica_set = ReplicaSet(metadata=metadata, spec=ReplicaSetSpec(selector, template, replicas=0))
     make_current(replica_set, deployment, number)
     return replica_set
@@ -90,7 +90,7 @@ def make_current(replica_set: ReplicaSet, deployment: Deployment, number: int) -
     for name, value in deployment.metadata.annotations.items():
         if name not in _NOT_INHERITED:
             annotations[name] = value
-    former = annotated(replica_set, REVISION)
+    former = int_annotation(replica_set, REVISION)
     if former is None or former < number:
         annotations[REVISION] = str(number)
         if former is not None:  # A rollback.
@@ -103,13 +103,13 @@ def make_current(replica_set: ReplicaSet, deployment: Deployment, number: int) -
 def beyond_history(deployment: Deployment, revisions: Revisions) -> list[ReplicaSet]:
     """The old ReplicaSets to delete: past the history limit, and known to be empty."""
     kept = [each for each in revisions.old if not each.metadata.terminating]
-    kept.sort(key=lambda each: annotated(each, REVISION) or 0)
+    kept.sort(key=lambda each: int_annotation(each, REVISION) or 0)
     excess = max(0, len(kept) - deployment.spec.revision_history_limit)
-    return [each for each in kept[:excess] if is_drained(each)]
+    return [each for each in kept[:excess] if is_scaled_to_zero(each)]
 
 
-def is_drained(replica_set: ReplicaSet) -> bool:
-    """Whether it wants no pods, and its controller has seen that and reports none."""
+def is_scaled_to_zero(replica_set: ReplicaSet) -> bool:
+    """Whether its spec asks for no pods, and an up-to-date status reports none."""
     observed = replica_set.status.observed_generation >= replica_set.metadata.generation
     return observed and replica_set.spec.replicas == replica_set.status.replicas == 0
 

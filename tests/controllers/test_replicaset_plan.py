@@ -2,7 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lagproof.controllers import replicas
+from lagproof.controllers.batches import slow_start
+from lagproof.controllers.pods import seconds_to_next_available
+from lagproof.controllers.replicaset import plan
 from lagproof.kube import Condition, ContainerStatus
 from tests.support import objects
 
@@ -41,20 +43,20 @@ def pod(uid, node="n", phase="Running", ready_for=100, age=100, restarts=0, cost
 def test_deletion_order(first, second):
     pods = [pod("z", **first), pod("a", **second)]
     siblings = [pod("s", node="crowded")]
-    assert replicas.deletion_order(pods, siblings, NOW) == pods
-    assert replicas.deletion_order(pods[::-1], siblings, NOW) == pods
+    assert plan.deletion_order(pods, siblings, NOW) == pods
+    assert plan.deletion_order(pods[::-1], siblings, NOW) == pods
 
 
 def test_similar_ages_are_settled_by_uid():
     pods = [pod("a", ready_for=101), pod("z", ready_for=100, restarts=9)]
-    assert replicas.deletion_order(pods[::-1], [], NOW) == pods
+    assert plan.deletion_order(pods[::-1], [], NOW) == pods
 
 
 @pytest.mark.parametrize(
     ("count", "batches"), [(0, []), (1, [1]), (7, [1, 2, 4]), (10, [1, 2, 4, 3])]
 )
 def test_slow_start(count, batches):
-    assert list(replicas.slow_start(count)) == batches
+    assert list(slow_start(count)) == batches
 
 
 @pytest.mark.parametrize(
@@ -70,20 +72,17 @@ def test_slow_start(count, batches):
 def test_availability(wait, ready_for, available, recheck):
     pods = [pod("a", ready_for=ready_for)]
     owner = objects.replica_set(1, minReadySeconds=wait)
-    census = replicas.census(owner, pods, NOW)
-    assert census.next_available == (recheck and NOW + timedelta(seconds=recheck))
-    status = replicas.status_of(owner, census, None, NOW)
+    counts = plan.count_pods(owner, pods, NOW)
+    assert counts.next_available == (recheck and NOW + timedelta(seconds=recheck))
+    status = plan.status_of(owner, counts, None, NOW)
     assert (status.replicas, status.available_replicas) == (1, available)
     assert status.ready_replicas == (ready_for is not None)
-    assert replicas.seconds_to_next_available(pods, wait, NOW) == recheck
+    assert seconds_to_next_available(pods, wait, NOW) == recheck
 
 
 def test_a_failure_is_reported_once_and_then_withdrawn():
     owner = objects.replica_set(1)
-    owner.status = replicas.status_of(owner, replicas.Census(), ("FailedCreate", "first"), NOW)
-    assert (
-        replicas.status_of(owner, replicas.Census(), ("FailedCreate", "second"), NOW)
-        == owner.status
-    )
+    owner.status = plan.status_of(owner, plan.PodCounts(), ("FailedCreate", "first"), NOW)
+    assert plan.status_of(owner, plan.PodCounts(), ("FailedCreate", "second"), NOW) == owner.status
     assert [each.message for each in owner.status.conditions] == ["first"]
-    assert replicas.status_of(owner, replicas.Census(), None, NOW).conditions == []
+    assert plan.status_of(owner, plan.PodCounts(), None, NOW).conditions == []

@@ -6,15 +6,15 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Literal
 
-from lagproof.controllers import replicas
+from lagproof.controllers.pods import available_at, pod_from_template
 from lagproof.kube import Job, Pod, find_condition
 
-# It keeps a pod in the API until its outcome is in the Job's status.
+# This finalizer keeps a pod in the API until the Job's status has counted it.
 FINALIZER = "batch.kubernetes.io/job-tracking"
 INDEX = "batch.kubernetes.io/job-completion-index"
 
 _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
-_LONGEST_PREFIX = 58  # The server cuts a longer `generateName`, and with it the index.
+_MAX_PREFIX_LENGTH = 58  # The API server truncates a longer `generateName`, and with it the index.
 _DELAYS = (10, 20, 40, 80, 160, 320, 600)
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
@@ -28,7 +28,7 @@ def is_tracked(pod: Pod) -> bool:
 
 
 def index_of(job: Job, pod: Pod) -> int | None:
-    """None unless it is one of the indexes that the Job has now."""
+    """The pod's completion index. None if it has none, or if that is out of range."""
     text = pod.metadata.annotations.get(INDEX, "")
     valid = re.fullmatch("[0-9]{1,10}", text) and int(text) < (job.spec.completions or 0)
     return int(text) if valid else None
@@ -51,12 +51,12 @@ def format_indexes(indexes: Collection[int]) -> str:
 
 
 def new_pod(job: Job, index: int | None) -> Pod:
-    pod = replicas.new_pod(job)
+    pod = pod_from_template(job)
     pod.metadata.finalizers = list(dict.fromkeys([*pod.metadata.finalizers, FINALIZER]))
     if index is None:
         return pod
     meta, suffix = pod.metadata, f"-{index}-"
-    meta.generate_name = job.metadata.name[: _LONGEST_PREFIX - len(suffix)] + suffix
+    meta.generate_name = job.metadata.name[: _MAX_PREFIX_LENGTH - len(suffix)] + suffix
     meta.labels[INDEX] = meta.annotations[INDEX] = str(index)
     pod.spec.hostname = f"{job.metadata.name}-{index}"
     manifest = pod.to_dict()
@@ -68,16 +68,16 @@ def new_pod(job: Job, index: int | None) -> Pod:
     return Pod.from_dict(manifest)
 
 
-def waits_for_ends(job: Job) -> bool:
-    """Whether a terminating pod keeps its place until it has ended."""
+def awaits_termination(job: Job) -> bool:
+    """Whether a terminating pod is replaced only once it has fully terminated."""
     return job.spec.pod_replacement_policy == "Failed"
 
 
 def outcome(job: Job, pod: Pod) -> Literal["Succeeded", "Failed"] | None:
     if pod.status.phase == "Succeeded":
         return "Succeeded"
-    given_up = pod.metadata.terminating and not waits_for_ends(job)
-    return "Failed" if pod.terminal or given_up else None
+    counts_as_failed = pod.metadata.terminating and not awaits_termination(job)
+    return "Failed" if pod.terminal or counts_as_failed else None
 
 
 def restarts(pod: Pod) -> int:
@@ -86,18 +86,18 @@ def restarts(pod: Pod) -> int:
 
 
 def least_advanced_first(pods: Iterable[Pod]) -> list[Pod]:
-    def lateness(pod: Pod) -> tuple[bool, bool, bool, bool, datetime, int, datetime]:
+    def rank(pod: Pod) -> tuple[bool, bool, bool, bool, datetime, int, datetime]:
         return (
             not pod.spec.node_name,
             pod.status.phase not in ("Unknown", "Running"),
             pod.status.phase != "Running",
             not pod.ready,
-            replicas.available_at(pod, 0) or _LONG_AGO,
+            available_at(pod, 0) or _LONG_AGO,
             max((status.restart_count for status in pod.status.container_statuses), default=0),
             pod.metadata.creation_timestamp or _LONG_AGO,
         )
 
-    return sorted(pods, key=lateness, reverse=True)
+    return sorted(pods, key=rank, reverse=True)
 
 
 def ended_at(pod: Pod) -> datetime:
@@ -116,16 +116,16 @@ def ended_at(pod: Pod) -> datetime:
 
 
 class Backoff:
-    """One Job's failures since its last success. They are remembered, as their pods may go."""
+    """One Job's pod failures since its last success, remembered because the pods may be deleted."""
 
     def __init__(self) -> None:
         self._success = _LONG_AGO
         self._failures: dict[str, datetime] = {}  # By UID, so seeing a pod again adds nothing.
 
-    def note(self, job: Job, pods: Iterable[Pod]) -> None:
+    def record(self, job: Job, pods: Iterable[Pod]) -> None:
         for pod in pods:
             if pod.metadata.terminating and not is_tracked(pod):
-                continue  # Either it is noted already, or the controller itself withdrew it.
+                continue  # It is recorded already, or the controller deleted it as surplus.
             match outcome(job, pod):
                 case "Succeeded":
                     self._success = max(self._success, ended_at(pod))

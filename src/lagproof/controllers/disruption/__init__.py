@@ -1,0 +1,1 @@
+"""The disruption (PodDisruptionBudget) controller."""
