@@ -2,25 +2,25 @@
 
 from collections.abc import Collection
 
-from lagproof.controllers.daemonset import controller as daemonset
-from lagproof.controllers.deployment import controller as deployment
-from lagproof.controllers.disruption import controller as disruption
-from lagproof.controllers.endpointslice import controller as endpointslice
-from lagproof.controllers.job import controller as job
-from lagproof.controllers.replicaset import controller as replicaset
-from lagproof.controllers.statefulset import controller as statefulset
+from lagproof.controllers.daemonset.controller import register as register_daemonset
+from lagproof.controllers.deployment.controller import register as register_deployment
+from lagproof.controllers.disruption.controller import register as register_disruption
+from lagproof.controllers.endpointslice.controller import register as register_endpointslice
+from lagproof.controllers.job.controller import register as register_job
+from lagproof.controllers.replicaset.controller import register as register_replicaset
+from lagproof.controllers.statefulset.controller import register as register_statefulset
 from lagproof.runtime import Manager
 
 __all__ = ["NAMES", "register"]
 
 _REGISTRARS = {
-    "deployment": deployment.register,
-    "replicaset": replicaset.register,
-    "statefulset": statefulset.register,
-    "daemonset": daemonset.register,
-    "job": job.register,
-    "endpointslice": endpointslice.register,
-    "disruption": disruption.register,
+    "deployment": register_deployment,
+    "replicaset": register_replicaset,
+    "statefulset": register_statefulset,
+    "daemonset": register_daemonset,
+    "job": register_job,
+    "endpointslice": register_endpointslice,
+    "disruption": register_disruption,
 }
 
 NAMES = tuple(_REGISTRARS)
