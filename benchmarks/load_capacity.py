@@ -22,9 +22,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from lagproof.diagnose.doubts import fell_behind
 from websockets.utils import accept_key
 
+from lagproof.diagnose.inconclusive import fell_behind
 from lagproof.load import protocol as p
 from lagproof.recording.facts import Request, StreamEnded
 

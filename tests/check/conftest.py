@@ -21,6 +21,10 @@ class Result:
         [finding] = [each for each in self.findings if each["cause"] == cause]
         return finding
 
+    def remedies(self, cause):
+        """Each kind of remedy, with its seconds if it has any."""
+        return {each["kind"]: each.get("seconds") for each in self.only(cause)["remedies"]}
+
 
 @pytest.fixture
 def check(tmp_path, monkeypatch, capsys):

@@ -155,15 +155,15 @@ def test_a_shell_is_certain_only_where_nothing_else_stops_the_server(check):
 
 def test_exec_is_never_advised_without_a_delay(check):
     def fix(**changes):
-        return check(app(command=["sh", "-c", "a; true"], **changes)).only("signal-ignored")["fix"]
+        return check(app(command=["sh", "-c", "a; true"], **changes)).remedies("signal-ignored")
 
-    assert "Do not do that alone" in fix(lifecycle=None)
-    assert "Do not do that alone" not in fix()
+    assert fix(lifecycle=None) == {"exec-server": None, "prestop-sleep": 4}
+    assert fix() == {"exec-server": None}
 
 
 def test_the_advice_leaves_room_for_the_server_behind_the_shell(check):
     result = check(app(command=["sh", "-c", "gunicorn a; true"], lifecycle=None))
-    assert "terminationGracePeriodSeconds to 35" in result.only("signal-ignored")["fix"]
+    assert result.remedies("signal-ignored")["grace-period"] == 35
 
 
 @pytest.mark.parametrize("text", ["#!/bin/sh\r\nserve\r\n", "#!/bin/sh\rserve\r", "serve"])

@@ -1,4 +1,4 @@
-"""What the manifests alone show. Each fault stands beside its nearest harmless twin."""
+"""What the manifests alone show. Each fault stands beside a harmless control."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lagproof.controllers.deployment.plan import bounds
-from lagproof.diagnose.static.serving import unavailable
+from lagproof.diagnose.causes.no_endpoints import unavailable
 from lagproof.kube import Deployment
 from lagproof.manifest.document import Document, Lines
 from tests.check.objects import (
@@ -215,11 +215,10 @@ def test_findings(check, case):
     assert result.status == any(each.endswith("error") for each in expected)
 
 
-def test_the_remedy_is_sized_by_the_lag_and_mends_the_finding(check):
+def test_the_remedy_is_sized_by_the_lag_and_fixes_the_finding(check):
     lag = ("--lag", "10", "--min-sync-period", "2")
-    fix = check(app(lifecycle=None, pod=grace(5)), *lag).only("stale-route")["fix"]
-    assert "seconds: 13" in fix
-    assert "terminationGracePeriodSeconds to 19" in fix
+    remedies = check(app(lifecycle=None, pod=grace(5)), *lag).remedies("stale-route")
+    assert remedies == {"prestop-sleep": 13, "grace-period": 19}
     assert check(app(lifecycle=sleep(13), pod=grace(19)), *lag).found == []
     assert check(app(), *lag).found == NO_DELAY
 
@@ -269,7 +268,7 @@ def test_it_names_the_cause_that_real_kubernetes_showed(check, case):
         ([workload(), service(selector={"matchLabels": {"app": "web"}})], "right under it"),
     ],
 )
-def test_a_slip_that_would_hide_findings_is_refused(check, objects, message):
+def test_a_mistake_that_would_hide_findings_is_refused(check, objects, message):
     result = check(objects)
     assert (result.status, message in result.text) == (2, True)
 

@@ -12,7 +12,7 @@ def finding(*extra):
         signal=15,
         accepted=SIGNAL,
         pre_stop="sleep",
-        front="edge",
+        proxy_container="edge",
         others=(f.OtherContainer("edge", PLACES.container, "exec", native=False),),
     )
     return next(each for each in diagnose(facts).findings if each.cause == "sidecar-stopped-first")

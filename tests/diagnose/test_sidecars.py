@@ -33,7 +33,7 @@ def test_a_container_is_blamed_only_if_it_stopped_before_the_server(hook, front,
         signal=15 if hook else SIGNAL,
         accepted=SIGNAL,
         pre_stop=hook,
-        front=front,
+        proxy_container=front,
         others=(f.OtherContainer("other", PLACES.container, None, native=False),),
     )
     assert [finding.cause for finding in diagnose(facts).findings if finding.lost] == [cause]
@@ -77,7 +77,7 @@ def test_a_proxy_does_not_hide_what_the_server_did(story):
     cause, *facts = BEHIND_A_PROXY[story]
     others = (f.OtherContainer("other", PLACES.container, None, native=True),)
     # The proxy goes on accepting for as long as the server lives.
-    facts = rollout(*facts, accepted=10.51, front="other", others=others)
+    facts = rollout(*facts, accepted=10.51, proxy_container="other", others=others)
     assert list(diagnose(facts).losses) == [cause]
 
 

@@ -53,7 +53,7 @@ def test_a_cut_that_no_stop_explains_is_not_blamed_on_one(at, cause):
 def test_no_stream_on_a_stopping_pod_proves_nothing():
     result = diagnosed(*stream(0, 14.5, orderly=True, pod="other"))
     assert result.verdict == "inconclusive"
-    assert "no websocket stream" in result.doubts[0].reason
+    assert result.inconclusive[0].code == "streams-untested"
 
 
 @pytest.mark.parametrize(("at", "causes"), [(14.2, ["stale-connection"]), (5, [])])

@@ -3,7 +3,7 @@ import pytest
 
 from lagproof.diagnose import diagnose
 from lagproof.recording import facts as f
-from tests.support.facts import PLACES, request, rollout
+from tests.support.facts import PLACES, remedies, request, rollout
 
 REFUSED = request(11, 11, "refused", connected=False)
 
@@ -21,12 +21,11 @@ def test_a_pod_that_outlasts_its_route_passes_with_nothing_to_say():
     assert (diagnosis.verdict, diagnosis.findings, diagnosis.tolerated_lag) == ("pass", [], 5)
 
 
-def test_one_loss_fails_and_the_remedy_covers_lag_floor_and_the_longest_request():
+def test_one_loss_fails_and_the_remedy_covers_the_worst_lag_and_the_longest_request():
     diagnosis = diagnose(rollout(REFUSED, request(3, 6, "ok"), grace=5))
     [finding] = diagnosis.findings
-    assert (diagnosis.verdict, finding.file, finding.line) == ("fail", "web.yaml", 2)
-    assert "seconds: 4" in finding.fix
-    assert "terminationGracePeriodSeconds to 8" in finding.fix
+    assert (diagnosis.verdict, str(finding.location)) == ("fail", "web.yaml:2")
+    assert remedies(finding) == [("prestop-sleep", "web", 4), ("grace-period", 8)]
 
 
 def test_a_margin_below_the_worst_lag_warns_and_fails_only_when_strict():
@@ -42,26 +41,26 @@ def test_the_tolerated_lag_ends_at_the_first_503_even_if_connections_are_still_t
 
 
 @pytest.mark.parametrize(
-    ("facts", "words"),
+    ("facts", "code"),
     [
-        (safe()[:-1], "ended before"),
-        (safe(request(4, 4.1, "ok", late=0.6)), "fell behind"),
-        (safe(request(4, 4.1, "ok", late=0.2)), "fell behind"),
-        (safe(f.Stalled(11, 0.8)), "held up"),
-        (safe(request(1.2, 1.3, "status", status=404)), "before the rollout"),
+        (safe()[:-1], "run-incomplete"),
+        (safe(request(4, 4.1, "ok", late=0.6)), "load-fell-behind"),
+        (safe(request(4, 4.1, "ok", late=0.2)), "load-fell-behind"),
+        (safe(f.Stalled(11, 0.8)), "machine-busy"),
+        (safe(request(1.2, 1.3, "status", status=404)), "baseline-failed"),
         (
             safe(f.InconclusiveReason(3, "pod-not-ready", "a pod never became ready", "Look.")),
-            "never became ready",
+            "pod-not-ready",
         ),
-        (safe(f.Unhealthy(50, "new", "liveness", "HTTP 500")), "liveness check (HTTP 500)"),
-        (safe(f.ContainerExited(12, "old", 1)), "web-old exited by itself"),
-        (rollout(turned_away=10.06), "no request happened to take it"),
+        (safe(f.Unhealthy(50, "new", "liveness", "HTTP 500")), "container-failed"),
+        (safe(f.ContainerExited(12, "old", 1)), "container-failed"),
+        (rollout(turned_away=10.06), "route-gap-untested"),
     ],
 )
-def test_a_run_that_proves_nothing_does_not_pass(facts, words):
+def test_a_run_that_proves_nothing_does_not_pass(facts, code):
     diagnosis = diagnose(facts)
     assert diagnosis.verdict == "inconclusive"
-    assert words in diagnosis.doubts[0].reason
+    assert [reason.code for reason in diagnosis.inconclusive] == [code]
 
 
 def test_a_few_slightly_late_requests_or_a_slow_start_do_no_harm():
@@ -78,8 +77,7 @@ def test_pools_alone_may_pass_a_pod_that_would_refuse_new_connections_but_are_wa
 def test_a_shell_that_ignores_the_signal_is_not_told_to_exec_without_a_delay():
     [finding] = diagnose(rollout(f.Killed(14, "old"), accepted=13.99, program="sh")).findings
     assert (finding.cause, finding.severity) == ("signal-ignored", "warning")
-    assert "`exec`" in finding.fix
-    assert "preStop" in finding.fix
+    assert remedies(finding) == [("exec-server", "web"), ("prestop-sleep", "web", 4)]
 
 
 def test_a_server_that_closed_its_listener_but_drained_too_slowly_did_not_ignore_the_signal():
@@ -127,14 +125,14 @@ def test_a_sleep_that_is_too_short_is_never_proposed_again():
         pre_stop="sleep",
         sleep=5,
     )
-    assert "Raise the preStop sleep to 7 s" in diagnose(facts).findings[0].fix
+    assert remedies(diagnose(facts).findings[0]) == [("prestop-sleep", "web", 7)]
 
 
 def test_a_service_that_publishes_unready_pods_is_blamed_rather_than_hook_and_probe():
     places = msgspec.structs.replace(PLACES, publishes_unready=f.SourceLocation("service.yaml", 9))
     cold = request(6, 6, "refused", "new", connected=False)
-    found = diagnose(rollout(REFUSED, cold, places=places)).findings
-    assert [(x.cause, x.file) for x in found] == [
+    found = diagnose(rollout(REFUSED, cold, locations=places)).findings
+    assert [(x.cause, x.location.file) for x in found] == [
         ("stale-route", "service.yaml"),
         ("not-ready", "service.yaml"),
     ]
@@ -142,4 +140,4 @@ def test_a_service_that_publishes_unready_pods_is_blamed_rather_than_hook_and_pr
 
 def test_npm_is_told_to_get_out_of_the_way():
     [finding] = diagnose(safe(request(14.9, 15.5, "closed"), program="npm")).findings
-    assert "Start the server itself" in finding.fix
+    assert remedies(finding) == [("exec-server", "web")]

@@ -1,11 +1,15 @@
 """Which change each finding leads to."""
 
-import pytest
+from dataclasses import replace
 
+import pytest
+from msgspec import structs
+
+from lagproof.diagnose import diagnose
 from lagproof.fix import scripts
-from lagproof.fix.servers import lines_for
 from lagproof.recording import facts as f
-from tests.fix.support import PASSED, STALE, container, mended, objects, pod
+from tests.fix import support
+from tests.fix.support import PASSED, STALE, container, objects, pod, run_fix
 from tests.rehearse.support import deployment, service, sleeping, write
 from tests.support.facts import request, rollout
 
@@ -17,6 +21,7 @@ IGNORED = [
     f.Killed(40, "old"),
     request(39.9, 40.01, "reset", reused=True),
 ]
+UNANNOUNCED = [*PASSED, request(14.5, 14.5, "closed", reused=True, unread=True)]
 SHELL = ["sh", "-c", "cd /app && serve"]
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
@@ -40,18 +45,16 @@ def with_hook(result):
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
 def test_the_sleep_and_the_grace_period_are_those_that_the_finding_names(app, kind):
     slow = request(3, 8.5, "ok", "other", status=200)
-    mending = mended(app(kind=kind, pod={"terminationGracePeriodSeconds": 5}), [*STALE, slow])
-    spec = pod(mending, kind)
+    fixed = run_fix(app(kind=kind, pod={"terminationGracePeriodSeconds": 5}), [*STALE, slow])
+    spec = pod(fixed, kind)
     assert spec["containers"][0]["lifecycle"] == sleeping(2 + 1 + 1)
     assert spec["terminationGracePeriodSeconds"] == 11
-    remedy = mending.before.findings[0].fix
-    assert "seconds: 4}" in remedy
-    assert "GracePeriodSeconds to 11" in remedy
-    assert mending.outcome == "fixed"
+    assert [remedy.seconds for remedy in fixed.before.findings[0].remedies] == [4, 11]
+    assert fixed.outcome == "fixed"
 
 
 def test_a_grace_period_that_suffices_is_left_alone(app):
-    assert "terminationGracePeriodSeconds" not in pod(mended(app(), STALE))
+    assert "terminationGracePeriodSeconds" not in pod(run_fix(app(), STALE))
 
 
 @pytest.mark.parametrize(
@@ -63,28 +66,28 @@ def test_a_grace_period_that_suffices_is_left_alone(app):
     ],
 )
 def test_no_fix_is_claimed_unless_the_second_rehearsal_passed(app, second, outcome):
-    mending = mended(app(), STALE, second)
-    assert (mending.outcome, container(mending)["lifecycle"]) == (outcome, sleeping(4))
+    fixed = run_fix(app(), STALE, second)
+    assert (fixed.outcome, container(fixed)["lifecycle"]) == (outcome, sleeping(4))
 
 
 @pytest.mark.parametrize(
     ("first", "outcome"), [(PASSED, "not-needed"), ([*STALE, f.Stalled(11, 2)], "inconclusive")]
 )
 def test_nothing_is_changed_without_evidence(app, first, outcome):
-    mending = mended(app(), first)
-    assert (mending.outcome, mending.after, mending.diff) == (outcome, None, "")
+    fixed = run_fix(app(), first)
+    assert (fixed.outcome, fixed.after, fixed.diff) == (outcome, None, "")
 
 
-def test_a_fault_that_another_hid_is_mended_in_the_next_round(app):
-    mending = mended(app(readinessProbe=None), STALE, COLD)
-    assert container(mending)["lifecycle"] == sleeping(4)
-    assert container(mending)["readinessProbe"]["httpGet"] == {"path": "/", "port": 8080}
-    assert mending.outcome == "fixed"
+def test_a_fault_that_another_hid_is_fixed_in_the_next_round(app):
+    fixed = run_fix(app(readinessProbe=None), STALE, COLD)
+    assert container(fixed)["lifecycle"] == sleeping(4)
+    assert container(fixed)["readinessProbe"]["httpGet"] == {"path": "/", "port": 8080}
+    assert fixed.outcome == "fixed"
 
 
 def test_the_rounds_end(app):
-    mending = mended(app(), *[STALE] * 9)
-    assert (mending.outcome, len(mending.changes)) == ("not-fixed", 3)
+    fixed = run_fix(app(), *[STALE] * 9)
+    assert (fixed.outcome, len(fixed.changes)) == ("not-fixed", 3)
 
 
 @pytest.mark.parametrize(
@@ -100,10 +103,10 @@ def test_the_rounds_end(app):
     ],
 )  # fmt: skip
 def test_a_hook_is_lengthened_but_its_work_is_never_dropped(app, before, result, after):
-    mending = mended(app(lifecycle=before), with_hook(result))
-    assert container(mending)["lifecycle"] == (after or before)
-    assert mending.outcome == ("fixed" if after else "not-fixed")
-    assert after or "wait 4 s" in mending.steps[0].text
+    fixed = run_fix(app(lifecycle=before), with_hook(result))
+    assert container(fixed)["lifecycle"] == (after or before)
+    assert fixed.outcome == ("fixed" if after else "not-fixed")
+    assert after or "wait 4 s" in fixed.steps[0].text
 
 
 def test_the_grace_period_is_raised_rather_than_the_hook_shortened(app):
@@ -115,39 +118,39 @@ def test_the_grace_period_is_raised_rather_than_the_hook_shortened(app):
         signal=13.0,
     )
     path = app(lifecycle=hook("sleep", "10"), pod={"terminationGracePeriodSeconds": 3})
-    mending = mended(path, facts)
-    assert container(mending)["lifecycle"] == hook("sleep", "10")
-    assert pod(mending)["terminationGracePeriodSeconds"] == 16
+    fixed = run_fix(path, facts)
+    assert container(fixed)["lifecycle"] == hook("sleep", "10")
+    assert pod(fixed)["terminationGracePeriodSeconds"] == 16
 
 
 def test_exec_comes_with_a_delay(app):
-    server = container(mended(app(command=SHELL), IGNORED))
+    server = container(run_fix(app(command=SHELL), IGNORED))
     assert (server["command"][2], server["lifecycle"]) == ("cd /app && exec serve", sleeping(4))
 
 
 @pytest.mark.parametrize("obstacle", ["version", "hook"])
 def test_exec_never_comes_without_one(app, obstacle):
     if obstacle == "version":
-        mending = mended(app(command=SHELL), IGNORED, version=(1, 29))
+        fixed = run_fix(app(command=SHELL), IGNORED, version=(1, 29))
     else:
-        mending = mended(app(command=SHELL, lifecycle=hook("/bin/deregister")), IGNORED)
-    assert (container(mending)["command"], mending.outcome) == (SHELL, "not-fixed")
+        fixed = run_fix(app(command=SHELL, lifecycle=hook("/bin/deregister")), IGNORED)
+    assert (container(fixed)["command"], fixed.outcome) == (SHELL, "not-fixed")
 
 
 def test_an_older_cluster_is_told_what_to_do_instead(app):
-    mending = mended(app(), STALE, version=(1, 29))
-    assert "lifecycle" not in container(mending)
-    assert 'command: [sleep, "4"]' in mending.steps[0].code
-    assert container(mended(app(), STALE, version=(1, 30)))["lifecycle"] == sleeping(4)
+    fixed = run_fix(app(), STALE, version=(1, 29))
+    assert "lifecycle" not in container(fixed)
+    assert 'command: [sleep, "4"]' in fixed.steps[0].code
+    assert container(run_fix(app(), STALE, version=(1, 30)))["lifecycle"] == sleeping(4)
 
 
 def test_a_tcp_probe_becomes_an_http_one_and_an_http_one_is_the_apps(app):
     probe = {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
-    assert container(mended(app(readinessProbe=probe), COLD))["readinessProbe"] == {
+    assert container(run_fix(app(readinessProbe=probe), COLD))["readinessProbe"] == {
         "httpGet": {"path": "/", "port": 8080},
         "periodSeconds": 1,
     }
-    assert mended(app(), COLD).outcome == "app-only"
+    assert run_fix(app(), COLD).outcome == "app-only"
 
 
 @pytest.mark.parametrize(
@@ -163,14 +166,14 @@ def test_a_tcp_probe_becomes_an_http_one_and_an_http_one_is_the_apps(app):
     ],
 )  # fmt: skip
 def test_each_kind_keeps_a_pod_in_its_own_way(app, kind, before, field, after):
-    assert objects(mended(app(kind=kind, spec=before), NO_POD))[kind]["spec"][field] == after
+    assert objects(run_fix(app(kind=kind, spec=before), NO_POD))[kind]["spec"][field] == after
 
 
 def test_recreate_stays_where_a_volume_may_need_it(app):
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    mending = mended(app(spec={"strategy": {"type": "Recreate"}}, pod={"volumes": volumes}), NO_POD)
-    assert (mending.outcome, mending.changes) == ("not-fixed", [])
-    assert "PersistentVolumeClaim" in mending.steps[0].text
+    fixed = run_fix(app(spec={"strategy": {"type": "Recreate"}}, pod={"volumes": volumes}), NO_POD)
+    assert (fixed.outcome, fixed.changes) == ("not-fixed", [])
+    assert "PersistentVolumeClaim" in fixed.steps[0].text
 
 
 @pytest.mark.parametrize(
@@ -181,17 +184,17 @@ def test_recreate_stays_where_a_volume_may_need_it(app):
     ],
 )
 def test_no_replica_is_added_to_a_workload_that_keeps_data(app, storage):
-    mending = mended(app(kind="StatefulSet", **storage), NO_POD)
-    assert (mending.outcome, mending.changes) == ("not-fixed", [])
-    assert "make sure" in mending.steps[0].text
+    fixed = run_fix(app(kind="StatefulSet", **storage), NO_POD)
+    assert (fixed.outcome, fixed.changes) == ("not-fixed", [])
+    assert "make sure" in fixed.steps[0].text
 
 
 def test_a_budget_that_blocks_every_drain_is_opened(app):
     spec = {"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}}
     budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}}
     facts = [*PASSED, f.DrainBlocked(3, ["b"], f.SourceLocation("app.yaml", 1))]
-    mending = mended(app(budget | {"spec": spec}, spec={"replicas": 2}), facts, event="drain")
-    after = objects(mending)["PodDisruptionBudget"]["spec"]
+    fixed = run_fix(app(budget | {"spec": spec}, spec={"replicas": 2}), facts, event="drain")
+    after = objects(fixed)["PodDisruptionBudget"]["spec"]
     assert after == {"maxUnavailable": 1, "selector": spec["selector"]}
 
 
@@ -209,8 +212,8 @@ def test_a_proxy_in_the_pod_is_made_to_outlive_the_server(tmp_path, before, afte
         "ports": [{"containerPort": 8080}],
     }
     workload["spec"]["template"]["spec"]["containers"].append(proxy)
-    mending = mended(write(tmp_path, service(), workload), STALE)
-    assert [container(mending, n)["lifecycle"] for n in (0, 1)] == [sleeping(4), after]
+    fixed = run_fix(write(tmp_path, service(), workload), STALE)
+    assert [container(fixed, n)["lifecycle"] for n in (0, 1)] == [sleeping(4), after]
 
 
 @pytest.mark.parametrize(
@@ -244,8 +247,37 @@ def test_exec_goes_only_where_the_shell_has_nothing_left_to_do(script, edited):
         ("/venv/bin/gunicorn app:app", "WSGIDrainMiddleware(app, delay=4)"),
         ("node server.js", "server.close("),
         ("nginx", "STOPSIGNAL SIGQUIT"),
+        ("sh -c gunicorn", "WSGIDrainMiddleware(app, delay=4)"),
+        ("python3.12 -m uvicorn app:app", " DrainMiddleware(app, delay=4)"),
+        ("./serve --node-name a", "go on serving for 4 s"),
         ("./anode", "go on serving for 4 s"),
     ],
 )
-def test_each_server_gets_its_own_lines(command, expected):
-    assert expected in lines_for(command.split(), 4, grpc=False)
+def test_each_server_gets_its_own_lines(app, command, expected):
+    [step] = run_fix(app(command=command.split()), UNANNOUNCED).steps
+    assert expected in step.code
+
+
+def test_a_keep_alive_time_out_is_left_to_the_app(app):
+    fixed = run_fix(app(), [*PASSED, request(6, 6, "closed", "other", reused=True, unread=True)])
+    assert [(step.cause, step.where) for step in fixed.steps] == [("stale-connection", "app")]
+    assert fixed.outcome == "app-only"
+
+
+@pytest.mark.parametrize("facts", [STALE, NO_POD, IGNORED, UNANNOUNCED])
+def test_the_wording_of_a_finding_decides_nothing(app, facts, monkeypatch):
+    def decisions():
+        fixed = run_fix(app(command=SHELL, spec={"strategy": {"type": "Recreate"}}), facts)
+        return fixed.outcome, fixed.diff, [(step.cause, step.where) for step in fixed.steps]
+
+    def without_words(facts):
+        diagnosis = diagnose(facts)
+        diagnosis.findings[:] = [
+            replace(f, message="", remedies=[structs.replace(r, text="") for r in f.remedies])
+            for f in diagnosis.findings
+        ]
+        return diagnosis
+
+    with_words = decisions()
+    monkeypatch.setattr(support, "diagnose", without_words)
+    assert decisions() == with_words

@@ -14,7 +14,7 @@ from lagproof.cli.commands import run
 from lagproof.fix import Copies
 from lagproof.manifest import ManifestError
 from lagproof.recording import facts as f
-from tests.fix.support import STALE, mended, objects
+from tests.fix.support import STALE, objects, run_fix
 from tests.rehearse.support import CASES, config, deployment, service, write
 
 ADDED = "        lifecycle:\n          preStop:\n            sleep:\n              seconds: 4\n"
@@ -28,12 +28,12 @@ def test_a_copy_differs_by_the_new_lines_alone(tmp_path):
     path = tmp_path / "web.yaml"
     path.write_bytes(encoded(text + rest))
     path.chmod(0o600)
-    mending = mended(path, STALE)
+    fixed = run_fix(path, STALE)
     assert path.read_bytes() == encoded(text + rest)
     assert os.listdir(tmp_path / "out") == ["web.yaml"]
     assert (tmp_path / "out/web.yaml").read_bytes() == encoded(text + ADDED + rest)
     assert (tmp_path / "out/web.yaml").stat().st_mode & 0o777 == 0o600
-    assert mending.diff.splitlines()[2:] == [
+    assert fixed.diff.splitlines()[2:] == [
         "@@ -25,0 +26,4 @@",
         *(f"+{a}" for a in ADDED.splitlines()),
     ]
@@ -47,12 +47,12 @@ def test_rendered_output_gets_a_patch_that_has_the_same_effect(tmp_path):
     workload["spec"]["template"]["spec"]["containers"].append({"name": "log", "image": "x"})
     path = write(tmp_path, service(), workload)
     path.write_text("# Source: chart/templates/web.yaml\n" + path.read_text())
-    mending = mended(path, [*STALE, f.HookRan(10.03, "old", "preStop", 10.01, "failed")])
-    assert mending.patches == [str(tmp_path / "out/patches/deployment-web.yaml")]
-    patch = yaml.safe_load(Path(mending.patches[0]).read_text())
+    fixed = run_fix(path, [*STALE, f.HookRan(10.03, "old", "preStop", 10.01, "failed")])
+    assert fixed.patches == [str(tmp_path / "out/patches/deployment-web.yaml")]
+    patch = yaml.safe_load(Path(fixed.patches[0]).read_text())
     assert "image" not in str(patch)
     patched = apply("application/strategic-merge-patch+json", workload, patch, DEPLOYMENT.shape)
-    assert patched == objects(mending)["Deployment"]
+    assert patched == objects(fixed)["Deployment"]
 
 
 def test_a_patch_replaces_an_earlier_one_but_not_the_users_own(tmp_path):
@@ -62,7 +62,7 @@ def test_a_patch_replaces_an_earlier_one_but_not_the_users_own(tmp_path):
     own.parent.mkdir(parents=True)
     own.write_text("by hand")
     for _ in range(2):
-        assert mended(path, STALE).patches == [str(own.with_name("deployment-web-2.yaml"))]
+        assert run_fix(path, STALE).patches == [str(own.with_name("deployment-web-2.yaml"))]
     assert own.read_text() == "by hand"
 
 
@@ -73,7 +73,7 @@ def test_the_diff_shows_no_secret(tmp_path, secrets):
     items = [config("Secret", "other", key="far-away"), service(), workload]
     path = tmp_path / "all.json"
     path.write_text(json.dumps({"kind": "List", "items": items}))
-    diff = mended(path, STALE, secrets=secrets).diff
+    diff = run_fix(path, STALE, secrets=secrets).diff
     assert '"seconds": 4' in diff
     assert "far-away" not in diff
     assert ("hunter2!" in diff) == (not secrets)

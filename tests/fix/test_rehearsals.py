@@ -44,8 +44,8 @@ def test_a_failure_becomes_a_pass(results, folder):
     assert lagproof("report", folder / "graceful.jsonl").returncode == 0
 
 
-def test_what_only_the_app_can_mend_is_said_and_still_fails(results):
+def test_what_only_the_app_can_fix_is_said_and_still_fails(results):
     result, fix = results["blind-no-header"], results["blind-no-header"]["fix"]
     assert (fix["outcome"], result["status"], fix["changes"]) == ("app-only", 1, []), result["text"]
     assert "Connection: close" in fix["steps"][0]["code"]
-    assert "Only the app" in result["text"]
+    assert "NOT FIXED" in result["text"]

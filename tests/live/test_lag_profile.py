@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from lagproof.cli import rehearse
 from lagproof.cli.commands import run
+from lagproof.commands import rehearse
 from tests.rehearse.support import CASES
 
 CASE = str(CASES / "graceful-prestop.yaml")  # It sleeps 3 s.
@@ -49,9 +49,7 @@ def test_a_rehearsal_meets_the_slowest_lag_and_no_min_sync_period_on_top(
     profile, monkeypatch, measured, more, expected
 ):
     chosen = []
-    monkeypatch.setattr(
-        rehearse, "rehearse_and_conclude", lambda _, options, *__, **___: chosen.append(options)
-    )
+    monkeypatch.setattr(rehearse, "run", lambda _, options, *__: chosen.append(options) or "pass")
     assert run(["rehearse", CASE, *profile(*measured, added_later=1), *more]) == 0
     assert [(each.lag, each.min_sync_period, each.ingress_lag) for each in chosen] == [expected]
 

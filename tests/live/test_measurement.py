@@ -269,7 +269,7 @@ async def test_only_nodes_that_can_run_a_prober_are_sampled():
         ([], "Missing option '--context'"),
         (["--context", "x", "--url", "web.invalid"], "http://HOST/PATH"),
         (["--context", "x", "--url", "http://web.invalid:port"], "http://HOST/PATH"),
-        (["--context", "x", "--namespace", "../x"], "small letters"),
+        (["--context", "x", "--namespace", "../x"], "lower-case letters"),
         (["--context", "x", "--profile", "no/such/folder.json"], "cannot write there"),
         (["--context", "x"], "absent"),
     ],

@@ -15,7 +15,7 @@ from lagproof.live import verification
 from lagproof.live.address import Address, Load
 from lagproof.live.errors import Refused
 from lagproof.live.templates import PodStyle
-from lagproof.live.workload import find, refuse_unfit
+from lagproof.live.workload import find, require_rollable
 from lagproof.load.protocol import Target
 from lagproof.recording import facts as f
 from lagproof.recording import jsonl
@@ -42,7 +42,7 @@ DEPLOY = {"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}
 def brisk(monkeypatch):
     monkeypatch.setattr(verification, "_BATCH", 0.1)
     monkeypatch.setattr(verification, "_TAIL", 0.2)
-    monkeypatch.setattr(verification, "_GROWTH", 60)  # A busy machine is no queue.
+    monkeypatch.setattr("lagproof.rollout._GROWTH", 60)  # A busy machine is no queue.
 
 
 @dataclass
@@ -60,7 +60,7 @@ class World:
     async def verify(self, **options):
         target = Target("GET", "/?key=hunter2", [("Cookie", "hunter2")])
         load = Load(Address.parse(self.url), [target], ["fresh"], 50)
-        task = verification.Task("test", self.kind, "web", "default", load, **options)
+        task = verification.VerifyOptions("test", self.kind, "web", "default", load, **options)
         async with self.faults.connect() as client:
             subject = await find(client, self.kind, "web", "default", load.address)
             run = verification.Verification(
@@ -79,10 +79,11 @@ class World:
     async def generation(self):
         return (await self.client.get(self.kind, "web")).metadata.generation
 
-    def why_undecided(self):
+    def codes(self):
         assert diagnose(self.recorder.facts).verdict == "inconclusive"
         assert not self.facts(f.RunFinished)
-        return " ".join(doubt.reason for doubt in self.facts(f.InconclusiveReason))
+        codes = (each.code for each in diagnose(self.recorder.facts).inconclusive)
+        return [code for code in codes if code != "load-fell-behind"]  # Any busy machine adds that.
 
     async def answer(self, _request):
         return web.Response(status=self.status)
@@ -132,7 +133,7 @@ async def world(kind=Deployment):
 
 
 @pytest.mark.parametrize("kind", WORKLOADS)
-async def test_each_kind_is_restarted_and_seen_out(kind):
+async def test_each_kind_is_restarted_and_followed_to_the_end(kind):
     async with world(kind) as w:
         await w.verify()
         template = (await w.client.get(kind, "web")).spec.template
@@ -162,7 +163,7 @@ async def test_a_failing_baseline_restarts_nothing():
         w.status = 500
         await w.verify()
         assert await w.generation() == 1
-    w.why_undecided()
+    assert w.codes() == ["baseline-failed"]
     assert diagnose(w.recorder.facts).findings[0].cause == "baseline"
 
 
@@ -170,11 +171,11 @@ async def test_a_deployment_that_was_paused_after_the_question_is_not_restarted(
     async def pause_meanwhile(run):
         paused = await w.client.patch(Deployment, "web", {"spec": {"paused": True}})
         await run._until(
-            lambda: run._seen.workload.status.observed_generation == paused.metadata.generation
+            lambda: run._observer.workload.status.observed_generation == paused.metadata.generation
         )
         return True
 
-    monkeypatch.setattr(verification.Verification, "_baseline", pause_meanwhile)
+    monkeypatch.setattr(verification.Verification, "_take_baseline", pause_meanwhile)
     async with world() as w:
         with pytest.raises(Refused, match="is paused"):
             await w.verify(timeout=10)
@@ -184,9 +185,11 @@ async def test_a_deployment_that_was_paused_after_the_question_is_not_restarted(
 async def test_a_restart_that_is_never_answered_is_not_kept_quiet(monkeypatch):
     async with world() as w:
         monkeypatch.setattr(Client, "patch", lambda *_, **__: asyncio.Future())
-        monkeypatch.setattr(verification.Verification, "_baseline", lambda _: asyncio.sleep(0, 1))
+        monkeypatch.setattr(
+            verification.Verification, "_take_baseline", lambda _: asyncio.sleep(0, 1)
+        )
         await w.verify(timeout=0.2)
-    assert "rollout was not over" in w.why_undecided()
+    assert w.codes() == ["rollout-stuck"]
     assert "kubectl rollout status" in w.facts(f.InconclusiveReason)[0].remedy
 
 
@@ -195,7 +198,7 @@ async def test_redirects_alone_prove_nothing():
         w.status = 308
         await w.verify()
         assert await w.generation() == 1
-    assert "redirect" in w.why_undecided()
+    assert w.codes() == ["only-redirects"]
 
 
 @pytest.mark.parametrize(
@@ -205,7 +208,8 @@ async def test_a_stuck_rollout_is_inconclusive(switch, words):
     async with world() as w:
         setattr(w, switch, False)
         await w.verify(timeout=3)
-    assert words in w.why_undecided()
+    assert w.codes() == ["rollout-stuck"]
+    assert words in w.facts(f.InconclusiveReason)[0].reason
 
 
 async def test_a_lost_connection_is_inconclusive_even_if_it_comes_back():
@@ -214,7 +218,7 @@ async def test_a_lost_connection_is_inconclusive_even_if_it_comes_back():
         await w.until(f.PodDeleted)
         await w.faults.cut_watch(Pod)
         await running
-    assert "connection to the API server was lost" in w.why_undecided()
+    assert w.codes() == ["api-server-lost"]
 
 
 async def test_a_watch_that_falls_silent_is_inconclusive():
@@ -224,7 +228,7 @@ async def test_a_watch_that_falls_silent_is_inconclusive():
         await w.faults.silence_watch(Pod)
         await w.client.patch(Deployment, "web", DEPLOY)
         await running
-    assert "not over" in w.why_undecided()
+    assert w.codes() == ["rollout-stuck"]
 
 
 @pytest.mark.parametrize(
@@ -241,10 +245,10 @@ async def test_a_workload_that_cannot_roll_is_refused(kind, spec, words):
         address, w.starts_pods = Address.parse("http://web.default.svc"), False
         subject = await find(w.client, kind, "web", "default", address)
         assert subject.addressed
-        refuse_unfit(subject, restart=True)
+        require_rollable(subject, restart=True)
         await w.client.patch(kind, "web", {"spec": spec})
         with pytest.raises(Refused, match=words):
-            refuse_unfit(await find(w.client, kind, "web", "default", address), restart=True)
+            require_rollable(await find(w.client, kind, "web", "default", address), restart=True)
 
 
 async def test_no_service_may_select_the_loads_pods(monkeypatch):
@@ -253,7 +257,7 @@ async def test_no_service_may_select_the_loads_pods(monkeypatch):
 
     def labelled(labels):
         style = PodStyle(override={"metadata": {"labels": labels}})
-        return verification.Task("test", Deployment, "web", "default", load, style=style)
+        return verification.VerifyOptions("test", Deployment, "web", "default", load, style=style)
 
     async with world() as w:
         assert await verification.prepare(w.client, labelled({"may-call": "web"}))

@@ -31,9 +31,13 @@ def rehearse(*arguments, **more):
         done = lagproof("rehearse", "--json", "-", *arguments, **more)
         assert done.stdout, done.stderr
         result = {**json.loads(done.stdout), "status": done.returncode, "text": done.stderr}
-        if not any("less busy machine" in doubt["fix"] for doubt in result["inconclusive"]):
+        if not {"load-fell-behind", "machine-busy", "engine-delay"} & set(codes(result)):
             break
     return result
+
+
+def codes(result):
+    return [reason["code"] for reason in result["inconclusive"]]
 
 
 def causes(result):

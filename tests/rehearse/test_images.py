@@ -143,7 +143,7 @@ def test_a_shell_form_cmd_under_dash_ignores_the_signal(results):
 def test_nginx_cuts_requests_without_its_stopsignal(results):
     result = results["SIGTERM"]
     assert errors(result) == ["cut-in-flight"], result["text"]
-    assert "STOPSIGNAL SIGQUIT" in result["findings"][0]["fix"]
+    assert result["findings"][0]["remedies"][0]["signal"] == "SIGQUIT"
 
 
 def test_nginx_passes_with_stopsignal_sigquit(results):

@@ -12,7 +12,8 @@ from lagproof.kube import (
     PodDisruptionBudgetSpec,
     RollingUpdate,
 )
-from lagproof.rehearse import Options, gaps
+from lagproof.rehearse import Options, not_modelled
+from lagproof.rehearse.containers import server_port
 from lagproof.rehearse.plan import make_plan
 from lagproof.rehearse.scaling import scaled, scaled_budget
 from lagproof.rehearse.selection import select
@@ -39,7 +40,7 @@ async def test_the_container_behind_the_port_runs_and_the_others_are_named(plan_
     ports = [{"name": "metrics", "port": 9}, {"name": "http", "port": 81, "targetPort": "http"}]
     plan = await plan_for(service(ports=ports, type="LoadBalancer"), workload)
     assert (plan.port.name, [c.name for c in plan.pod.spec.containers]) == ("http", ["web"])
-    listed = "\n".join(gaps.not_modelled(plan, Options(), "namespaces"))
+    listed = "\n".join(not_modelled.describe(plan, Options(), "namespaces"))
     assert "container logs was not run: it has no command" in listed
     assert "load balancer" in listed
     assert "PID 1 was not tested" not in listed
@@ -65,8 +66,9 @@ NGINX = {"name": "edge", "image": "nginx", "command": ["nginx"], "ports": [{"con
     ],
 )
 async def test_the_server_is_told_from_a_proxy_before_it(plan_for, workload, chosen, expected):
-    cast = (await plan_for(service(), workload, **chosen)).cast
-    assert (cast.main, cast.front, cast.port) == expected
+    plan = await plan_for(service(), workload, **chosen)
+    server, holder = plan.roles.server, plan.roles.port_holder
+    assert (server.name, holder.name, server_port(plan.roles, plan.port)) == expected
 
 
 async def test_containers_that_cannot_or_must_not_run_are_left_out(plan_for):

@@ -61,7 +61,8 @@ def test_a_sleep_that_outlasts_the_lag_passes_and_an_outside_tool_gets_through(r
 
 
 def test_an_outside_tool_that_fails_keeps_a_run_from_passing(results):
-    assert "exited with 9" in results["failing tool"]["inconclusive"][0]["reason"]
+    assert results["failing tool"]["inconclusive"][0]["code"] == "load-command-failed"
+    assert "exited with 9" in results["failing tool"]["text"]
 
 
 @pytest.mark.parametrize("view", ["ingress", "proxy"])

@@ -27,9 +27,10 @@ from tests.rehearse.support import (
 pytestmark = pytest.mark.real_time
 
 
-def doubt_of(result):
+def reason_of(result, code):
     assert (result["verdict"], result["status"]) == ("inconclusive", 3), result["text"]
-    return result["inconclusive"][0]
+    assert result["inconclusive"][0]["code"] == code
+    return result["inconclusive"][0]["reason"]
 
 
 def test_a_pod_that_crashes_is_inconclusive_and_its_output_is_shown_without_secrets(tmp_path):
@@ -42,7 +43,7 @@ def test_a_pod_that_crashes_is_inconclusive_and_its_output_is_shown_without_secr
     header = "Authorization: Bearer sesame-sesame"
     sensitive = ["--header", header, "--request", "GET /?key=sesame-sesame"]
     result = rehearse(path, *sensitive, "--record", tmp_path / "run.jsonl")
-    assert "never became ready: it keeps exiting, last with code 7" in doubt_of(result)["reason"]
+    assert "code 7" in reason_of(result, "pod-crash-loop")
     everything = json.dumps(result) + (tmp_path / "run.jsonl").read_text()
     assert "no database: [secret] [secret] harmless" in result["text"]
     assert not [word for word in ("hunter22", "t0ken", "sesame") if word in everything]
@@ -50,8 +51,7 @@ def test_a_pod_that_crashes_is_inconclusive_and_its_output_is_shown_without_secr
 
 def test_a_pod_that_never_becomes_ready_is_inconclusive_with_the_probes_answer(tmp_path):
     path = write(tmp_path, service(), deployment(command=[*SERVER, "--warm-up", "999"]))
-    reason = doubt_of(rehearse(path, "--start-timeout", "1"))["reason"]
-    assert "never became ready" in reason
+    reason = reason_of(rehearse(path, "--start-timeout", "1"), "pod-not-ready")
     assert "readiness probe failed: HTTP 503" in reason
 
 

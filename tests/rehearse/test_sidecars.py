@@ -56,7 +56,10 @@ def results(namespaces, tmp_path_factory):
 def test_a_proxy_that_is_a_plain_container_stops_first(results):
     result = results["plain"]
     assert errors(result) == ["sidecar-stopped-first"], result["text"]
-    assert "Make `nginx` a native sidecar" in result["findings"][0]["fix"]
+    assert result["findings"][0]["remedies"][0].items() >= {
+        ("kind", "native-sidecar"),
+        ("container", "nginx"),
+    }
 
 
 def test_a_native_sidecar_outlives_the_server(results):

@@ -1,12 +1,13 @@
 import pytest
 
 from lagproof.cli.commands import run
-from lagproof.cli.targets import client_choices, make_targets
+from lagproof.cli.load_options import client_choice
+from lagproof.commands.targets import LoadOptions, make_targets
 from lagproof.load.methods import CHECK, WATCH
 
 
 def sent(clients, requests=(), body=b""):
-    targets = make_targets(client_choices(None, None, clients), list(requests), [], body, None)
+    targets = make_targets(LoadOptions([*map(client_choice, clients)], requests, [], body, None))
     return [(str(target), target.clients, target.body) for target in targets]
 
 

@@ -2,13 +2,12 @@
 
 import importlib
 import inspect
-from typing import get_args
 
 import click
 import msgspec
 
 from lagproof.cli.commands import lagproof
-from lagproof.recording.facts import Fact
+from lagproof.recording.facts import fact_types
 
 PACKAGES = ("", ".apiserver", ".drain", ".kube", ".runtime", ".testing")
 
@@ -62,7 +61,7 @@ def _flags():
 
 
 def _recording_fields():
-    for fact in get_args(Fact):
+    for fact in fact_types():
         yield from _fields(f"fact {fact.__struct_config__.tag}", msgspec.inspect.type_info(fact))
 
 

@@ -11,8 +11,8 @@ from lagproof.cli.commands import run
 from lagproof.diagnose import diagnose
 from lagproof.recording import facts as f
 from lagproof.recording import jsonl
+from lagproof.report.fix import FixResult, Step
 from lagproof.report.html import to_html
-from lagproof.report.mending import Mending, Step
 from tests.rehearse.support import ROOT, needs
 from tests.support.facts import ROLLOUT, request, rollout, setup
 
@@ -190,7 +190,7 @@ def test_a_run_that_never_began_says_why(show, facts):
         ]
     )
     assert page.inner_text("h1") == "INCONCLUSIVE Deployment web: no load was sent"
-    assert "It crashed." in page.inner_text(".doubt")
+    assert "It crashed." in page.inner_text(".undecided")
     assert ("boom" in page.inner_text(".notes")) == bool(facts)
     assert page.locator(".chosen").is_hidden()
 
@@ -198,10 +198,10 @@ def test_a_run_that_never_began_says_why(show, facts):
 def test_a_fix_shows_before_and_after(show):
     before, after = diagnose(FAILED), diagnose(rollout(signal=14.0))
     step = Step("stale-connection", "app", "Announce it.", "drain(app)")
-    mending = Mending(
-        before, after, ["Slept."], [step], "@@ -1 +1 @@\n-old\n+new\n", ["out/a.yaml"]
+    fixed = FixResult(
+        before, after, ["Slept."], [step], "@@ -1 +1 @@\n-old\n+new\n", ["out/a.yaml"], []
     )
-    page = show(to_html(after, mending))
+    page = show(to_html(after, fixed))
     assert page.inner_text("h1").startswith("FIXED")
     assert [h.split()[:2] for h in page.locator("h2").all_inner_texts()] == [
         ["Before", "FAIL"],
@@ -228,7 +228,9 @@ def test_names_and_output_stay_text(show):
     ]
     diagnosis = diagnose([started, *facts])
     step = Step(text, "app", text, text)
-    page = show(to_html(diagnosis, Mending(diagnosis, diagnosis, [text], [step], text, [text])))
+    page = show(
+        to_html(diagnosis, FixResult(diagnosis, diagnosis, [text], [step], text, [text], []))
+    )
     assert page.locator("u").count() == 0
     assert text in page.title()
     assert page.locator(".life .name").all_text_contents()[:2] == [text, text]

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from lagproof.diagnose import diagnose
 from lagproof.recording import facts as f
-from lagproof.report import machine, terminal
+from lagproof.report import json_result, terminal
 from lagproof.report.progress import progress
 from tests.support.facts import request, rollout
 
@@ -20,7 +20,7 @@ def shown(facts, **settings):
 
 
 def test_the_json_has_the_promised_fields():
-    document = json.loads(machine.to_json(diagnose(FAILED)))
+    document = json.loads(json_result.to_json(diagnose(FAILED)))
     [finding] = document.pop("findings")
     assert document == {
         "schema": 1,
@@ -43,6 +43,9 @@ def test_the_json_has_the_promised_fields():
         "line": 2,
         "message": finding["message"],
         "fix": finding["fix"],
+        "remedies": [
+            {"kind": "prestop-sleep", "text": finding["fix"], "container": "web", "seconds": 4}
+        ],
         "view": "proxy",
         "inferred": False,
     }

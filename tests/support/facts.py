@@ -1,4 +1,4 @@
-"""Recordings written by hand, to test what is concluded from them."""
+"""Recordings that are written in the test, to test what is concluded from them."""
 
 import msgspec
 
@@ -10,8 +10,14 @@ ROLLOUT, DELETED, SIGNAL = 2.0, 10.0, 10.04
 
 def setup(*, clients=("fresh", "keepalive"), **changes):
     workload = f.Workload("Deployment", "web", 2, False, 30, "serve", None, "httpGet", PLACES)
-    workload = msgspec.structs.replace(workload, **changes)
+    workload = msgspec.structs.replace(workload, container="web", **changes)
     return f.RunStarted(0, workload, 2, 1, 100, list(clients), ["GET /"], "namespaces", "", [], [])
+
+
+def remedies(finding):
+    """Each remedy's kind and values, without its text."""
+    described = map(msgspec.to_builtins, finding.remedies)
+    return [tuple(value for key, value in each.items() if key != "text") for each in described]
 
 
 def request(at, ended, outcome, pod="old", *, connected=True, late=0, **more):

@@ -58,12 +58,15 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _explain(error: Exception) -> bool:
-    """Prints an error that is the user's to mend. The imports wait until there is one."""
+    """Prints an error that is the user's to correct. The imports wait until there is one."""
+    from lagproof.commands import OptionError
+    from lagproof.live.errors import Refused
     from lagproof.manifest import ManifestError
     from lagproof.recording.jsonl import RecordingError
     from lagproof.report.text import printable
     from lagproof.sandbox import SandboxError
 
-    if known := isinstance(error, ManifestError | RecordingError | SandboxError):
-        print(printable(str(error)), file=sys.stderr)
+    prefix = "Error: " if isinstance(error, OptionError | Refused) else ""
+    if known := bool(prefix) or isinstance(error, ManifestError | RecordingError | SandboxError):
+        print(printable(f"{prefix}{error}"), file=sys.stderr)
     return known

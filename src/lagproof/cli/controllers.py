@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import click
+from click import IntRange
 
-from lagproof.cli.parameters import kubeconfig_options
+from lagproof.cli.parameters import kubeconfig_options, option
 from lagproof.controllers import NAMES, program
 from lagproof.kube import ConfigError
 from lagproof.runtime import LeaderElection
@@ -56,38 +57,24 @@ def _election(leader_elect: bool, lease: str | None) -> LeaderElection | None:
 
 @click.command("controllers")
 @kubeconfig_options("act on")
-@click.option(
-    "--controllers",
+@option(
+    "--controllers NAME,...",
+    f"Which to run, of {', '.join(NAMES)}.  [default: all]",
     "names",
-    metavar="NAME,...",
     multiple=True,
     callback=_names,
-    help=f"Which to run, of {', '.join(NAMES)}.  [default: all]",
 )
-@click.option(
-    "--feature-gates",
+@option(
+    "--feature-gates NAME=false,...",
+    f"Let a controller act on a stale cache. The gates are {', '.join(program.GATES)}.",
     "gates",
-    metavar="NAME=false,...",
     multiple=True,
     callback=_gates,
-    help=f"Let a controller act on a stale cache. The gates are {', '.join(program.GATES)}.",
 )
-@click.option(
-    "--metrics-port",
-    metavar="PORT",
-    type=click.IntRange(1, 65535),
-    help="Serve /metrics, /healthz and /readyz.",
-)
-@click.option(
-    "--metrics-host",
-    metavar="ADDRESS",
-    type=ip_address,
-    default="127.0.0.1",
-    show_default=True,
-    help="Where that port listens.",
-)
-@click.option("--leader-elect", is_flag=True, help="Act only while holding a Lease.")
-@click.option("--lease", metavar="NAMESPACE/NAME", help=f"That Lease.  [default: {_LEASE}]")
+@option("--metrics-port PORT", "Serve /metrics, /healthz and /readyz.", type=IntRange(1, 65535))
+@option("--metrics-host ADDRESS", "Where that port listens.", type=ip_address, default="127.0.0.1")
+@option("--leader-elect", "Act only while holding a Lease.")
+@option("--lease NAMESPACE/NAME", f"That Lease.  [default: {_LEASE}]")
 def command_line(
     kubeconfig: str,
     context: str | None,

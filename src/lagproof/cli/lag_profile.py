@@ -7,20 +7,16 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from lagproof.cli import outputs
+from lagproof.cli.parameters import option
+from lagproof.commands import outputs
 from lagproof.live import profile
-from lagproof.live.errors import Refused
 from lagproof.report.text import printable
 
 _OUTPUTS = {"--json": "json_file", "--record": "record", "--html": "html", "--sarif": "sarif"}
 
 
 def lag_profile_option(command: Callable[..., int]) -> Callable[..., int]:
-    @click.option(
-        "--lag-profile",
-        metavar="FILE",
-        help="Take the slowest lags that `lagproof measure` saved here.",
-    )
+    @option("--lag-profile FILE", "Take the slowest lags that `lagproof measure` saved here.")
     @functools.wraps(command)
     def with_profile(lag_profile: str | None, **given: Any) -> int:
         if lag_profile is not None:
@@ -32,14 +28,11 @@ def lag_profile_option(command: Callable[..., int]) -> Callable[..., int]:
 
 
 def _settings(name: str, given: dict[str, Any]) -> dict[str, float]:
-    try:
-        measured = profile.read(name)
-    except Refused as refusal:
-        raise click.ClickException(printable(str(refusal))) from None
-    # A measured lag holds the floor already. As a plain delay, every deletion meets all of it.
+    measured = profile.read(name)
+    # A measured lag includes minSyncPeriod. As a plain delay, it applies to every deletion.
     settings = {"lag": measured.service.removal.max_s, "min_sync_period": 0}
     if measured.ingress:
-        # The load takes only one way, which must be as late as the later of the two.
+        # The load takes only one path, so that path gets the larger of the two lags.
         has_ingress = "ingress_lag" in given and all(k != "grpc" for k, _ in given["clients"])
         worst = max(measured.ingress.removal.max_s, settings["lag"])
         settings["ingress_lag" if has_ingress else "lag"] = worst

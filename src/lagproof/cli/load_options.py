@@ -1,84 +1,103 @@
 """The options that say what the load sends, which `rehearse` and `verify` share."""
 
-from collections.abc import Iterable
+import re
+from typing import cast, get_args
 
-import click
+from click import IntRange
 
-from lagproof.cli.parameters import body_bytes, file_bytes, header_lines, request_lines, stacked
-from lagproof.cli.targets import client_choices
-from lagproof.load.protocol import CLIENTS, STREAMS
+from lagproof.cli.parameters import file_bytes, option, stacked
+from lagproof.commands.targets import STREAM_RATE, Choice, Line
+from lagproof.load.protocol import CLIENTS, STREAMS, TOKEN
+from lagproof.recording.facts import ClientKind
 
-_STREAM_RATE = 20  # Each turn opens a stream, which costs a server more than a request.
+_KINDS = get_args(ClientKind)
 
-_OPTIONS = [
-    click.option(
-        "--client",
-        "clients",
-        metavar="KIND[=REQUEST]",
-        callback=client_choices,
-        multiple=True,
-        default=CLIENTS,
-        show_default=True,
-        help="fresh (a new connection each time), keepalive (a pool that drops closed sockets), "
+
+# No message quotes the value: it may hold a token.
+
+
+def request_line(value: str) -> Line:
+    found = re.fullmatch(r"(?:(\S+) +)?(/[^\x00-\x1f\x7f\ud800-\udfff]*)", value.strip())
+    if not found or not TOKEN.fullmatch(found[1] or "GET"):
+        raise ValueError("write it as 'METHOD /path', such as 'GET /health'.")
+    return (found[1] or "GET").upper(), found[2]
+
+
+def client_choice(value: str) -> Choice:
+    kind, has_own, line = value.partition("=")
+    if kind not in _KINDS:
+        raise ValueError(f"choose one of {', '.join(_KINDS)}.")
+    return cast(ClientKind, kind), request_line(line) if has_own else None
+
+
+def _header(value: str) -> tuple[str, str]:
+    name, colon, text = value.partition(":")
+    if not colon or not TOKEN.fullmatch(name) or re.search("[\0\r\n\ud800-\udfff]", text):
+        raise ValueError("write it as 'Name: value', on one line.")
+    if name.lower() in ("content-length", "transfer-encoding", "connection"):
+        raise ValueError(f"{name} is set by lagproof, from --body and --client.")
+    return name, text.strip()
+
+
+def _body(value: str) -> bytes:
+    return (
+        file_bytes(value[1:]) if value.startswith("@") else value.encode(errors="surrogateescape")
+    )
+
+
+load_options = stacked(
+    option(
+        "--client KIND[=REQUEST]",
+        "fresh (a new connection each time), keepalive (a pool that drops closed sockets), "
         "blind (one that does not look), websocket, sse or grpc; as in websocket=/chat, with a "
-        "request of its own. Repeats.",
+        "request of its own.",
+        "clients",
+        repeats=True,
+        default=CLIENTS,
+        parse=client_choice,
     ),
-    click.option(
-        "--request",
+    option(
+        "--request 'METHOD /path'",
+        "What to send. Repeats.  [default: GET /; for grpc, the health service]",
         "requests",
-        metavar="'METHOD /path'",
         multiple=True,
-        callback=request_lines,
-        help="What to send. Repeats.  [default: GET /; for grpc, the health service]",
+        parse=request_line,
     ),
-    click.option(
-        "--header",
+    option(
+        "--header 'Name: value'",
+        "Send this with every request.",
         "headers",
-        metavar="'Name: value'",
-        multiple=True,
-        callback=header_lines,
-        help="Send this with every request. Repeats.",
+        repeats=True,
+        parse=_header,
     ),
-    click.option(
-        "--body",
-        metavar="TEXT|@FILE",
-        default="",
-        callback=body_bytes,
-        help="Send this with every request other than GET and HEAD, as a WebSocket's first "
+    option(
+        "--body TEXT|@FILE",
+        "Send this with every request other than GET and HEAD, as a WebSocket's first "
         "message, or, in JSON, as a gRPC request.",
+        default="",
+        parse=_body,
     ),
-    click.option(
-        "--streams",
-        type=click.IntRange(1, 10_000),
-        metavar="N",
+    option(
+        "--streams N",
+        "How many of each kind of stream to hold open.",
+        type=IntRange(1, 10_000),
         default=STREAMS,
-        show_default=True,
-        help="How many of each kind of stream to hold open.",
     ),
-    click.option(
-        "--descriptor-set",
-        metavar="FILE",
-        callback=file_bytes,
-        help="Describes the gRPC methods, for a server with no reflection.",
+    option(
+        "--descriptor-set FILE",
+        "Describes the gRPC methods, for a server with no reflection.",
+        parse=file_bytes,
     ),
-    click.option(
-        "--expect-status",
+    option(
+        "--expect-status CODE",
+        "Count this error status as served.",
         "expected",
-        type=click.IntRange(400, 599),
-        metavar="CODE",
-        multiple=True,
-        help="Count this error status as served. Repeats.",
+        repeats=True,
+        type=IntRange(400, 599),
     ),
-]
-
-
-load_options = stacked(*_OPTIONS)
-
-
-def rate_or_default(rate: float | None, kinds: Iterable[str], usual: float) -> float:
-    return rate or (_STREAM_RATE if {*kinds} <= {"websocket", "sse"} else usual)
+)
 
 
 def default_rates(usual: float) -> str:
     """For the help of --rate."""
-    return f"[default: {usual}; {_STREAM_RATE} with only websocket and sse]"
+    return f"[default: {usual}; {STREAM_RATE} with only websocket and sse]"

@@ -1,14 +1,12 @@
 """Turns the words of a command line into checked values."""
 
+import inspect
 import math
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-
-from lagproof.load.protocol import TOKEN
 
 
 class Number(click.FloatRange):
@@ -21,14 +19,51 @@ class Number(click.FloatRange):
         return number
 
 
+class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = "text", parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except (
+            ValueError
+        ) as error:  # Click's own wrapper would quote the value, which may be secret.
+            self.fail(str(error), param, ctx)
+
+
+_T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-SECONDS: dict[str, Any] = {"type": Number(0, 3600), "metavar": "SECONDS", "show_default": True}
 
-json_option = click.option(
-    "--json", "json_file", metavar="FILE", help="Write the result as JSON; - is standard output."
-)
-strict_option = click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def option(
+    usage: str, help: str, *names: str, parse: Callable[[str], Any] | None = None, **more: Any
+) -> Callable[[_F], _F]:
+    """`usage` is the flag and the name of its value. `parse` raises `ValueError` for a bad one."""
+    flag, _, value = usage.partition(" ")
+    if more.pop("repeats", False):
+        help, more["multiple"] = f"{help} Repeats.", True
+    if value == "SECONDS":
+        more.setdefault("type", Number(0, 3600))
+    if parse:
+        more["type"] = _Parsed(parse)
+    if not value and "type" not in more:
+        more["is_flag"] = True
+    shown = more.get("default") not in (None, "")
+    return click.option(flag, *names, metavar=value or None, help=help, show_default=shown, **more)
+
+
+json_option = option("--json FILE", "Write the result as JSON; - is standard output.", "json_file")
+html_option = option("--html FILE", "Write the result as a web page; - is standard output.")
+record_option = option("--record FILE", "Save the recording, for `lagproof report`.")
+strict_option = option("--strict", "Fail on warnings too.")
+
+
+def take(kind: type[_T], given: dict[str, Any]) -> _T:
+    """Makes a dataclass from the options that are named as its fields are, and removes those."""
+    return kind(
+        **{name: given.pop(name) for name in inspect.signature(kind).parameters if name in given}
+    )
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
@@ -42,20 +77,20 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
     return add
 
 
+run_outputs = stacked(json_option, html_option, record_option, strict_option)
+
+
 def kubeconfig_options(purpose: str) -> Callable[[_F], _F]:
     """For a program that never picks a cluster by itself."""
     return stacked(
-        click.option(
-            "--kubeconfig",
-            required=True,
-            metavar="FILE",
-            type=click.Path(exists=True, dir_okay=False),
-            help=f"The cluster to {purpose}. Neither $KUBECONFIG nor ~/.kube/config is ever used "
+        option(
+            "--kubeconfig FILE",
+            f"The cluster to {purpose}. Neither $KUBECONFIG nor ~/.kube/config is ever used "
             "unasked.",
+            required=True,
+            type=click.Path(exists=True, dir_okay=False),
         ),
-        click.option(
-            "--context", metavar="NAME", help="A context of FILE.  [default: its current one]"
-        ),
+        option("--context NAME", "A context of FILE.  [default: its current one]"),
     )
 
 
@@ -73,43 +108,8 @@ class WithCommand(click.Command):
         return ["PATH...", "[OPTIONS]", "[-- COMMAND...]"]
 
 
-# No message quotes the value: it may hold a token.
-
-
-def request_lines(_ctx: object, _param: object, values: tuple[str, ...]) -> list[tuple[str, str]]:
-    lines = []
-    for value in values:
-        found = re.fullmatch(r"(?:(\S+) +)?(/[^\x00-\x1f\x7f\ud800-\udfff]*)", value.strip())
-        if not found or not TOKEN.fullmatch(found[1] or "GET"):
-            raise click.BadParameter("write it as 'METHOD /path', such as 'GET /health'.")
-        lines.append(((found[1] or "GET").upper(), found[2]))
-    return lines
-
-
-def header_lines(_ctx: object, _param: object, values: tuple[str, ...]) -> list[tuple[str, str]]:
-    headers = []
-    for value in values:
-        name, colon, text = value.partition(":")
-        if not colon or not TOKEN.fullmatch(name) or re.search("[\0\r\n\ud800-\udfff]", text):
-            raise click.BadParameter("write it as 'Name: value', on one line.")
-        if name.lower() in ("content-length", "transfer-encoding", "connection"):
-            raise click.BadParameter(f"{name} is set by lagproof, from --body and --client.")
-        headers.append((name, text.strip()))
-    return headers
-
-
-def body_bytes(_ctx: object, _param: object, value: str) -> bytes:
-    if not value.startswith("@"):
-        return value.encode(errors="surrogateescape")
-    return _read(value[1:])
-
-
-def file_bytes(_ctx: object, _param: object, value: str | None) -> bytes | None:
-    return None if value is None else _read(value)
-
-
-def _read(name: str) -> bytes:
+def file_bytes(name: str) -> bytes:
     try:
         return Path(name).read_bytes()
     except OSError as error:
-        raise click.BadParameter(f"cannot read {name}: {error.strerror}.") from None
+        raise ValueError(f"cannot read {name}: {error.strerror}.") from None

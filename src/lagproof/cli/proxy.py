@@ -8,20 +8,21 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from click import IntRange
 
-from lagproof.cli.parameters import SECONDS, Number, kubeconfig_options
-from lagproof.cli.signals import Interrupted, run_until_interrupted
+from lagproof.cli.parameters import Number, kubeconfig_options, option
+from lagproof.commands.signals import Interrupted, run_until_interrupted
 from lagproof.kube import Client, ConfigError, KubeError
 from lagproof.proxy import DataplaneError
 from lagproof.proxy.program import CannotStart, Settings, serve
 from lagproof.runtime import MalformedVersion
 
 
-def _network(_ctx: object, _param: object, value: str | None) -> str:
+def _network(value: str) -> str:
     try:
-        return "" if value is None else str(ipaddress.IPv4Network(value))
+        return str(ipaddress.IPv4Network(value))
     except ValueError as error:
-        raise click.BadParameter(f"{error}. Give one IPv4 range, such as 10.244.0.0/16.") from None
+        raise ValueError(f"{error}. Give one IPv4 range, such as 10.244.0.0/16.") from None
 
 
 def _node_name(_ctx: object, _param: object, value: str | None) -> str:
@@ -33,60 +34,45 @@ def _node_name(_ctx: object, _param: object, value: str | None) -> str:
 
 @click.command("proxy")
 @kubeconfig_options("watch")
-@click.option(
-    "--min-sync-period",
+@option(
+    "--min-sync-period SECONDS",
+    "The least time from the end of one sync to the next; 0 syncs at once.",
     default=1,
-    help="The floor from the end of one sync to the next; 0 syncs at once.",
-    **SECONDS,
 )
-@click.option(
-    "--sync-period",
+@option(
+    "--sync-period SECONDS",
+    "How often the rules are checked and repaired.",
     default=30,
-    help="How often the rules are checked and repaired.",
     type=Number(0.1, 3600),
-    metavar="SECONDS",
-    show_default=True,
 )
-@click.option(
-    "--node-name",
-    metavar="NAME",
+@option(
+    "--node-name NAME",
+    "This node, for traffic policies and hairpins.  [default: the host's name]",
     callback=_node_name,
-    help="This node, for traffic policies and hairpins.  [default: the host's name]",
 )
-@click.option(
-    "--cluster-cidr",
-    metavar="CIDR",
-    callback=_network,
-    help="The pods' addresses. Any other client of a cluster IP is masqueraded.",
+@option(
+    "--cluster-cidr CIDR",
+    "The pods' addresses. Any other client of a cluster IP is masqueraded.",
+    parse=_network,
 )
-@click.option(
-    "--metrics-port", metavar="PORT", type=click.IntRange(1, 65535), help="Serve /metrics."
-)
-@click.option(
-    "--metrics-host",
-    metavar="ADDRESS",
-    default="127.0.0.1",
-    show_default=True,
-    help="Where that port listens.",
-)
-@click.option(
+@option("--metrics-port PORT", "Serve /metrics.", type=IntRange(1, 65535))
+@option("--metrics-host ADDRESS", "Where that port listens.", default="127.0.0.1")
+@option(
     "--watch-pods",
+    "Whose deletions the metrics time: this node's pods, or all.",
     type=click.Choice(["node", "all", "none"]),
     default="node",
-    show_default=True,
-    help="Whose deletions the metrics time: this node's pods, or all.",
 )
-@click.option(
-    "--keep-rules", is_flag=True, help="Leave the rules on exit, so that a restart loses nothing."
-)
+@option("--keep-rules", "Leave the rules on exit, so that a restart loses nothing.")
 def command_line(kubeconfig: str, context: str | None, **settings: Any) -> None:
-    """Route Services with nftables, in kube-proxy's stead.
+    """Route Services with nftables, in place of kube-proxy.
 
     It writes the table `ip lagproof` in the network namespace that it is started in, and needs
     root or CAP_NET_ADMIN there.
 
     Exit status: 0 after SIGTERM or Ctrl-C, 2 on bad input or no access.
     """
+    settings["cluster_cidr"] = settings["cluster_cidr"] or ""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         client = Client.from_kubeconfig(kubeconfig, context)

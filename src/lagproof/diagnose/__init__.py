@@ -1,6 +1,6 @@
-"""From a recording to a verdict and its causes. Nothing here does I/O."""
+"""From a recording, or from the files alone, to a verdict and its causes."""
 
-from lagproof.diagnose.catalogue import Finding
+from lagproof.diagnose.finding import Finding
 from lagproof.diagnose.verdict import Diagnosis, diagnose
 
 __all__ = ["Diagnosis", "Finding", "diagnose"]

@@ -1,36 +1,80 @@
-"""What each cause of the catalogue is given, and what it gives back."""
+"""What a cause's module is given: the files, a rehearsal's recording, or a real rollout's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
 
-from lagproof.diagnose.attribution import Cause
+from lagproof.diagnose.advisor import Advisor
+from lagproof.diagnose.attribution import CauseName
+from lagproof.diagnose.attribution.by_timing import TimingAttribution
 from lagproof.diagnose.run import Run
-from lagproof.recording.facts import Request, SourceLocation
+from lagproof.manifest import Document
+from lagproof.manifest.relations import Relations
+from lagproof.recording.facts import Request
+from lagproof.workload.model import Container, Workload
+from lagproof.workload.roles import ContainerRoles, all_roles
 
 Lost = Sequence[Request]
+_ASSUMED_LONGEST_REQUEST = 5  # Where the server has no known limit of its own.
+_LEAST_ASSUMED_LAG = 2  # However quick a real cluster's routes were, no remedy counts on less.
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RunEvidence:
     run: Run
-    losses: Mapping[Cause, Lost]
-    tolerated: float | None
+    losses: Mapping[CauseName, Lost]
+    tolerated_lag: float | None
+
+    @cached_property
+    def advisor(self) -> Advisor:
+        run = self.run
+        lag = _LEAST_ASSUMED_LAG if run.setup.live else run.worst_lag
+        return Advisor(run.workload, lag, run.longest_request, run.setup.event)
 
 
 @dataclass(frozen=True)
-class Advice:
-    place: SourceLocation
-    message: str
-    fix: str
-    certain: bool = False  # An error even though no request is counted under it.
-    view: Literal["proxy", "ingress"] | None = None
+class ClusterEvidence(RunEvidence):
+    timing: TimingAttribution
 
 
-def unready_published(place: SourceLocation, message: str) -> Advice:
-    """No probe and no hook can help while the Service disregards them."""
-    return Advice(
-        place,
-        f"{message} With publishNotReadyAddresses, every pod is routed to until it has ended.",
-        "Remove publishNotReadyAddresses from this Service. Let peers use a second one.",
-    )
+@dataclass(frozen=True)
+class FileEvidence:
+    workload: Workload
+    relations: Relations
+    worst_lag: float
+    gets_requests: bool
+
+    @cached_property
+    def roles(self) -> list[ContainerRoles]:
+        return all_roles(self.workload) if self.gets_requests else []
+
+    def serves(self, container: Container) -> bool:
+        """Whether requests pass through it."""
+        return any(container in (each.server, each.port_holder) for each in self.roles)
+
+    def holds_port(self, container: Container) -> bool:
+        return any(container is each.port_holder for each in self.roles)
+
+    def servers_behind(self, proxy: Container) -> list[Container]:
+        """Those that get requests through this container alone."""
+        behind = (each.server for each in self.roles if each.port_holder is proxy)
+        return [server for server in behind if not self.holds_port(server)]
+
+    def running(self, service_or_budget: Document) -> list[Document]:
+        """The workloads that it selects, other than those that are scaled to zero."""
+        selected = self.relations.selected_by(service_or_budget)
+        return [each for each in selected if self.relations.replicas(each)[0]]
+
+    def lacks_delay(self, container: Container) -> bool:
+        hook = container.hook
+        return self.serves(container) and not hook.opaque and hook.delays < self.worst_lag
+
+    def advisor(self, container: Container) -> Advisor:
+        # Of the server itself: a remedy must still hold once a shell is out of the way.
+        timeout = container.launch.innermost.timeout
+        longest = timeout.seconds if timeout else None
+        return Advisor(
+            container.summary(),
+            self.worst_lag,
+            _ASSUMED_LONGEST_REQUEST if longest is None else longest,
+        )

@@ -13,17 +13,18 @@ import msgspec
 from lagproof.recording import facts as f
 
 POOL_CYCLE = 1.5  # A pool uses each of its connections at least this often.
-F = TypeVar("F", bound=f.Event)
+F = TypeVar("F", bound=f.Fact)
 NEVER = math.inf
-EXIT_NOTICE = 0.25  # A process's sockets close before the node hears of its exit.
-_ENGINE_NOTICE = 1.5  # The same, where only an engine can tell of it.
+KUBELET_MINIMUM_GRACE = 2  # The kubelet always leaves this long between the signal and SIGKILL.
+EXIT_NOTICE = 0.25  # A process's sockets can close this long before the kubelet sees its exit.
+_ENGINE_NOTICE = 1.5  # The same, where a container engine reports the exit.
 
 
-class Facts:
+class FactsByType:
     """Facts by type, each kind in order of time."""
 
-    def __init__(self, facts: Iterable[f.Event]) -> None:
-        self._by_type: defaultdict[type, list[f.Event]] = defaultdict(list)
+    def __init__(self, facts: Iterable[f.Fact]) -> None:
+        self._by_type: defaultdict[type, list[f.Fact]] = defaultdict(list)
         for fact in sorted(facts, key=lambda fact: fact.at):
             self._by_type[type(fact)].append(fact)
 
@@ -38,49 +39,49 @@ class Facts:
         return fact.at if fact else NEVER
 
 
-class Breakdown(NamedTuple):
+class Crash(NamedTuple):
     at: float
-    story: str
+    description: str
 
 
-class Container(Facts):
-    """One container's life. A time is `NEVER` if the thing did not happen."""
+class Container(FactsByType):
+    """What happened to one container. The time of something that did not happen is `NEVER`."""
 
     def __init__(
-        self, facts: Iterable[f.Event], title: str, hook: str | None, deleted: float, since: float
+        self, facts: Iterable[f.Fact], title: str, hook: str | None, deleted: float, since: float
     ) -> None:
         super().__init__(facts)
         self.deleted = deleted
-        # A liveness probe leads to hooks and signals too; these are the deletion's.
+        # A failed liveness probe leads to hooks and signals too. Those are left out here.
         self.signal = self.first(f.SignalSent, since=deleted)
         self.signalled = self.signal.at if self.signal else NEVER
         self.killed = self.when(f.Killed, since=deleted)
         self.exited = self.when(f.ContainerExited, since=deleted)
         hooks = [h for h in self.all(f.HookRan) if h.hook == "preStop" and h.at >= deleted]
         self.pre_stop = hooks[-1] if hooks else None
-        # When the deletion first touched the process. A sleep does not; another hook may.
-        touching = self.pre_stop if hook != "sleep" else None
-        self.disturbed = touching.began if touching else self.signalled
-        self.breakdown = self._breakdown(title, since)
+        # A sleep hook leaves the process alone, but any other hook may already stop it.
+        active_hook = self.pre_stop if hook != "sleep" else None
+        self.shutdown_started_at = active_hook.began if active_hook else self.signalled
+        self.crash = self._first_crash(title, since)
 
-    def _breakdown(self, title: str, since: float) -> Breakdown | None:
-        """Its first failure of its own under load."""
+    def _first_crash(self, title: str, since: float) -> Crash | None:
+        """The first exit or kill under load that the deletion did not cause."""
         unhealthy, exited = self.first(f.Unhealthy, since), self.first(f.ContainerExited, since)
         if unhealthy and not (exited and exited.at < unhealthy.at):
-            story = f"{title} was stopped by its {unhealthy.check} check ({unhealthy.detail})"
-            return Breakdown(unhealthy.at, story)
-        if exited and exited.at < self.disturbed and not exited.finished:
-            return Breakdown(exited.at, f"{title} exited by itself, with code {exited.code}")
+            description = f"{title} was stopped by its {unhealthy.check} check ({unhealthy.detail})"
+            return Crash(unhealthy.at, description)
+        if exited and exited.at < self.shutdown_started_at and not exited.finished:
+            return Crash(exited.at, f"{title} exited by itself, with code {exited.code}")
         return None
 
 
 class Pod(Container):
-    """One pod's life, which is told as that of its server."""
+    """What happened to one pod and its server's container. `others` has the other containers."""
 
-    def __init__(self, uid: str, facts: Iterable[f.Event], run: "Run") -> None:
-        by_container: defaultdict[str, list[f.Event]] = defaultdict(list)
+    def __init__(self, uid: str, facts: Iterable[f.Fact], run: "Run") -> None:
+        by_container: defaultdict[str, list[f.Fact]] = defaultdict(list)
         for fact in facts:
-            by_container[fact.container if isinstance(fact, f.ContainerEvent) else ""].append(fact)
+            by_container[fact.container if isinstance(fact, f.ContainerFact) else ""].append(fact)
         own, since = by_container.pop("", []), run.when(f.BaselineStarted)
         self.uid = uid
         self.name = next((fact.name for fact in own if isinstance(fact, f.PodAdded)), uid)
@@ -93,12 +94,12 @@ class Pod(Container):
             name: Container(its, f"{name} of {self.name}", hooks.get(name), deleted, since)
             for name, its in by_container.items()
         }
-        # Once the pod is deleted, a container may well follow another out.
-        broken = (c.breakdown for c in self.others.values() if c.breakdown)
-        self.breakdown = self.breakdown or min((b for b in broken if b.at < deleted), default=None)
+        # After the deletion, it is normal for one container to exit because another did.
+        broken = (c.crash for c in self.others.values() if c.crash)
+        self.crash = self.crash or min((b for b in broken if b.at < deleted), default=None)
 
     def delay(self, step: Literal["start", "stop"]) -> float:
-        """What a container engine added. Containers start in turn, and stop side by side."""
+        """The seconds that an engine added. Containers start in turn, and stop together."""
         each = [
             sum(fact.seconds for fact in container.all(f.Delayed) if fact.step == step)
             for container in (self, *self.others.values())
@@ -109,8 +110,12 @@ class Pod(Container):
     def unannounced_closes(self) -> int:
         """How many connections a pool still held as usable when the pod ended."""
         last = {request.connection: request for request in self.requests}
-        held = sum(r.kept and r.ended >= self.disturbed - POOL_CYCLE for r in last.values())
-        return max(held, sum(seen.at >= self.disturbed for seen in self.all(f.ClosedUnannounced)))
+        held = sum(
+            r.kept and r.ended >= self.shutdown_started_at - POOL_CYCLE for r in last.values()
+        )
+        return max(
+            held, sum(seen.at >= self.shutdown_started_at for seen in self.all(f.ClosedUnannounced))
+        )
 
     @cached_property
     def accepted_until(self) -> float:
@@ -118,9 +123,16 @@ class Pod(Container):
         served = (r.at for r in self.requests if not r.lost and not r.reused)
         return max((*served, *(fact.at for fact in self.all(f.AcceptedUntil))), default=-NEVER)
 
+    @property
+    def ignored_signal(self) -> bool:
+        if self.signal is None or self.killed == NEVER:
+            return False
+        still_accepting = self.accepted_until > (self.signalled + self.killed) / 2
+        return self.signal.handled is False or still_accepting
+
     @cached_property
     def first_served(self) -> dict[int, float]:
-        """When it first answered each kind of request well."""
+        """When it first served each kind of request."""
         first: dict[int, float] = {}
         for request in self.requests:
             if not request.lost:
@@ -162,7 +174,7 @@ class History:
         return spans
 
 
-class Run(Facts):
+class Run(FactsByType):
     def __init__(self, facts: Sequence[f.Fact]) -> None:
         facts = _mark_cut_streams(_mark_truncated(facts))
         super().__init__(facts)
@@ -172,20 +184,20 @@ class Run(Facts):
         self.requests = self.all(f.Request)
         self.views, self.rules = _routes(self.all(f.RulesSynced))
         self.ready = History.of((fact.at, fact.ready) for fact in self.all(f.EndpointsChanged))
-        by_pod: defaultdict[str, list[f.Event]] = defaultdict(list)
+        by_pod: defaultdict[str, list[f.Fact]] = defaultdict(list)
         for fact in facts:
-            if isinstance(fact, f.PodEvent | f.Request) and fact.pod:
+            if isinstance(fact, f.PodFact | f.Request) and fact.pod:
                 by_pod[fact.pod].append(fact)
         self.pods = {uid: Pod(uid, own, self) for uid, own in by_pod.items()}
         self.deleted_pods = [pod for pod in self.pods.values() if pod.deleted < NEVER]
-        self.drained_pods = [pod for pod in self.deleted_pods if not pod.breakdown]
+        self.healthy_deleted_pods = [pod for pod in self.deleted_pods if not pod.crash]
 
     def pods_of(self, requests: Iterable[f.Request]) -> list[Pod]:
         return [self.pods[uid] for uid in dict.fromkeys(r.pod for r in requests) if uid]
 
     @property
     def worst_lag(self) -> float:
-        """A change can arrive just as a sync ends, and then waits for the whole floor."""
+        """A change can arrive just as a sync ends, and then waits for all of minSyncPeriod."""
         return max(self.setup.lag + self.setup.min_sync_period, self.setup.ingress_lag or 0)
 
     @cached_property
@@ -201,20 +213,21 @@ class Run(Facts):
         return spans[-1][1] if spans else -NEVER
 
     def had_alternative(self, request: f.Request) -> bool:
-        """Whether a view with no lag would have had another pod for it."""
-        # Under the Local traffic policy, a pod on another node is none.
+        """Whether an up-to-date endpoint list would have had another pod for the request."""
+        # Under the Local traffic policy, a pod on another node does not count.
         later = self.views[request.view].during(request.at, NEVER)
         successors = next((pods for pods in later if request.pod not in pods), True)
         return bool(successors and self.ready.during(request.at, request.at)[0])
 
     def fewest_routes(self, request: f.Request) -> tuple[int, int]:
-        """How many pods its view was down to by its end, and how many that had at first."""
-        sizes = [*map(len, self.views[request.view].during(self.rollout, request.ended))]
+        """The fewest pods in its endpoint list until it ended, and the number at the start."""
+        history = self.ready if self.setup.live else self.views[request.view]
+        sizes = [len(pods) for pods in history.during(self.rollout, request.ended)]
         return min(sizes), sizes[0]
 
 
 def _routes(syncs: Sequence[f.RulesSynced]) -> tuple[defaultdict[str, History], History]:
-    """Each view that the load used, and the pods that any of them led to."""
+    """Each endpoint list that the load used, and the pods that any of them led to."""
     views: defaultdict[str, History] = defaultdict(History)
     union = History()
     for sync in syncs:
@@ -224,7 +237,7 @@ def _routes(syncs: Sequence[f.RulesSynced]) -> tuple[defaultdict[str, History], 
 
 
 def _mark_cut_streams(facts: Sequence[f.Fact]) -> Sequence[f.Fact]:
-    """A stream counts once, as the request that opened it. If cut, that is lost at the cut."""
+    """A stream counts once, as the request that opened it. If it is cut, that request is lost."""
     # An ingress may have sent other requests on the connection before.
     cuts = {
         (s.connection, s.opened): s for s in facts if isinstance(s, f.StreamEnded) and not s.orderly

@@ -3,16 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
-from lagproof.diagnose import inferred
-from lagproof.diagnose.attribution import Cause, cause_of
-from lagproof.diagnose.catalogue import Finding, findings
-from lagproof.diagnose.evidence import Evidence
-from lagproof.diagnose.inconclusive import doubts
+from lagproof.diagnose import streams
+from lagproof.diagnose.attribution import CauseName
+from lagproof.diagnose.attribution.by_pod import cause_of
+from lagproof.diagnose.attribution.by_timing import TimingAttribution
+from lagproof.diagnose.evidence import ClusterEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.inconclusive import inconclusive_reasons
+from lagproof.diagnose.registry import findings_in_run
 from lagproof.diagnose.run import Pod, Run
-from lagproof.diagnose.streams import Streams, summary
 from lagproof.recording import facts as f
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -20,24 +21,34 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 
 @dataclass(frozen=True)
 class Diagnosis:
-    run: Run
+    evidence: RunEvidence
     verdict: Verdict
-    lost: int
-    losses: Mapping[Cause, Sequence[f.Request]]
-    tolerated_lag: float | None
     findings: list[Finding]
-    doubts: list[f.InconclusiveReason]
+    inconclusive: list[f.InconclusiveReason]
+    tolerated_lag: float | None
+
+    @property
+    def run(self) -> Run:
+        return self.evidence.run
+
+    @property
+    def losses(self) -> Mapping[CauseName, Lost]:
+        return self.evidence.losses
 
     @property
     def sent(self) -> int:
         return len(self.run.requests)
 
-    @cached_property
-    def streams(self) -> Streams | None:
-        return inferred.stream_summary(self.run) if self.run.setup.live else summary(self.run)
+    @property
+    def lost(self) -> int:
+        return sum(map(len, self.losses.values()))
 
     @property
-    def telling_pod(self) -> Pod | None:
+    def streams(self) -> streams.Streams | None:
+        return streams.summary(self.evidence)
+
+    @property
+    def example_pod(self) -> Pod | None:
         """The pod that lost most to the main cause, or else the first to be deleted."""
         worst = max(self.losses.values(), key=len, default=())
         for uid, _ in Counter(request.pod for request in worst if request.pod).most_common(1):
@@ -47,40 +58,34 @@ class Diagnosis:
 
 def diagnose(facts: Sequence[f.Fact], *, strict: bool = False) -> Diagnosis:
     """With `strict`, a warning fails the run too."""
-    run = Run(facts)
-    evidence, found, unsure = inferred.weigh(run) if run.setup.live else _weigh(run)
-    found.sort(key=lambda finding: (-finding.lost, finding.severity))
-    losses = evidence.losses
-    failed = losses or run.first(f.DrainBlocked) or (strict and found)
-    return Diagnosis(
-        run=run,
-        verdict="inconclusive" if unsure else "fail" if failed else "pass",
-        lost=sum(map(len, losses.values())),
-        losses=evidence.losses,
-        tolerated_lag=evidence.tolerated,
-        findings=found,
-        doubts=unsure,
-    )
+    evidence = _evidence(Run(facts))
+    findings = sorted(findings_in_run(evidence), key=lambda each: (-each.lost, each.severity))
+    reasons = inconclusive_reasons(evidence)
+    failed = evidence.losses or evidence.run.first(f.DrainBlocked) or (strict and findings)
+    verdict: Verdict = "inconclusive" if reasons else "fail" if failed else "pass"
+    return Diagnosis(evidence, verdict, findings, reasons, evidence.tolerated_lag)
 
 
-def _weigh(run: Run) -> tuple[Evidence, list[Finding], list[f.InconclusiveReason]]:
-    losses: defaultdict[Cause, list[f.Request]] = defaultdict(list)
+def _evidence(run: Run) -> RunEvidence:
+    if run.setup.live:
+        timing = TimingAttribution(run)
+        return ClusterEvidence(run, dict(timing.losses), None, timing)
+    losses: defaultdict[CauseName, list[f.Request]] = defaultdict(list)
     for request in run.requests:
         if request.lost:
             losses[cause_of(request, run)].append(request)
-    evidence = Evidence(run, dict(losses), _tolerated_lag(run, losses.get("stale-route", [])))
-    return evidence, list(findings(evidence)), doubts(evidence)
+    return RunEvidence(run, dict(losses), _tolerated_lag(run, losses.get("stale-route", [])))
 
 
-def _tolerated_lag(run: Run, stale: Sequence[f.Request]) -> float | None:
+def _tolerated_lag(run: Run, stale: Lost) -> float | None:
     """The shortest time from a pod's deletion to the last new connection that it served."""
     spans = []
-    for pod in run.drained_pods:
+    for pod in run.healthy_deleted_pods:
         if pod.first(f.AcceptedUntil):
             # A server may go on accepting and answer 503, which only a real request shows.
             until = min((pod.accepted_until, *(r.at for r in stale if r.pod == pod.uid)))
-            if run.workload.front:  # The empty connections met only the proxy.
+            if run.workload.proxy_container:  # Our test connections reached only the proxy.
                 served = (r.at for r in pod.requests if not r.lost and not r.reused)
-                until = min(until, max((pod.disturbed, *served)))
+                until = min(until, max((pod.shutdown_started_at, *served)))
             spans.append(max(until - pod.deleted - pod.delay("stop"), 0))
     return round(min(spans), 2) if spans else None

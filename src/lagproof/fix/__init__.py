@@ -1,6 +1,6 @@
-"""Mends copies of the manifests, and rehearses them to see whether that helped."""
+"""Turns the findings' remedies into edits of copies of the manifests, and rehearses those."""
 
 from lagproof.fix.copies import Copies
-from lagproof.fix.rounds import mend
+from lagproof.fix.rounds import fix
 
-__all__ = ["Copies", "mend"]
+__all__ = ["Copies", "fix"]

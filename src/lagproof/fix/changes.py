@@ -10,8 +10,8 @@ class Change(NamedTuple):
     document: Document
     path: FieldPath
     value: Any
-    story: str  # Quotes no command, since that may hold a secret.
-    replacing: str | None = None  # The field beside it that gives way.
+    summary: str  # Quotes no command, since that may hold a secret.
+    replacing: str | None = None  # A sibling field that it replaces.
 
 
 def patch(before: Document, after: Document) -> dict[str, Any]:

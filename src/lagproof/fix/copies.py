@@ -20,7 +20,7 @@ from lagproof.manifest.files import STDIN, contents, objects_in, shown
 
 _PIPED = "rendered.yaml"
 _PATCHES = "patches"  # kubectl and lagproof read no subfolder, so the folder stays applicable.
-_OURS = "# Written by `lagproof rehearse --fix`.\n"
+_PATCH_HEADER = "# Written by `lagproof rehearse --fix`.\n"
 _RENDERED = re.compile(
     r"^# Source: |helm\.sh/chart|managed-by\W+(Helm|kustomize)|config\.kubernetes\.io/origin", re.M
 )
@@ -36,12 +36,12 @@ class _File:
     original: str
     text: str
     objects: list[Document]  # Of the original.
-    mended: list[Document]  # Of `text`, in the same order.
+    edited: list[Document]  # Of `text`, in the same order.
 
 
 class Copies:
     def __init__(self, paths: Sequence[str], folder: str) -> None:
-        """Reads the originals, once: a pipe has no second time. Nothing is written yet."""
+        """Reads the originals, once: a pipe cannot be read twice. Nothing is written yet."""
         self._folder = Path(folder)
         read = [(name, data, [*objects_in(name, data)]) for name, data in contents(paths)]
         self._inputs = [*filter(None, (_identity(name) for name, _, _ in read))]
@@ -57,17 +57,17 @@ class Copies:
 
     @property
     def documents(self) -> list[Document]:
-        return [document for file in self._files for document in file.mended]
+        return [document for file in self._files for document in file.edited]
 
     @property
     def paths(self) -> list[str]:
         return [shown(str(file.copy)) for file in self._files]
 
     def apply(self, changes: Sequence[Change]) -> None:
-        """All or, with `EditError`, none: some changes do harm without the others."""
+        """Applies all, or none and raises `EditError`: some changes do harm without the others."""
         texts: dict[int, str] = {}
         for index, file in enumerate(self._files):
-            for change in (each for each in changes if each.document in file.mended):
+            for change in (each for each in changes if each.document in file.edited):
                 path = (*locate(file.text, change.document), *change.path)
                 text = texts.get(index, file.text)
                 texts[index] = put(text, path, change.value, replacing=change.replacing)
@@ -75,22 +75,22 @@ class Copies:
             self._files[index].text = text
 
     def save(self) -> None:
-        """`documents` are then the copies', as they were read back."""
+        """Writes the copies and reads them back, so that `documents` has their lines."""
         for file in self._files:
             # A Secret's copy must be no easier to read than the original.
             mode = 0o600 if file.piped else os.stat(file.name).st_mode & 0o666 | 0o200
             self._write(file.copy, file.encoding.encode(file.text), mode)
-            file.mended = [*objects_in(str(file.copy), file.copy.read_bytes())]
+            file.edited = [*objects_in(str(file.copy), file.copy.read_bytes())]
 
     def save_patches(self) -> list[str]:
         """For files that a tool rendered, where the change belongs in that tool's sources."""
         written = []
         for file in self._files:
             if file.piped or _RENDERED.search(file.original):
-                for before, after in zip(file.objects, file.mended, strict=True):
+                for before, after in zip(file.objects, file.edited, strict=True):
                     if before.data != after.data:
                         path = self._patch_path(f"{before.kind}-{before.name}".lower())
-                        text = _OURS + yaml.safe_dump(patch(before, after), sort_keys=False)
+                        text = _PATCH_HEADER + yaml.safe_dump(patch(before, after), sort_keys=False)
                         self._write(path, text.encode(), file.copy.stat().st_mode & 0o666)
                         written.append(shown(str(path)))
         return written
@@ -103,10 +103,10 @@ class Copies:
             old, new = (re.split(r"\r\n?|\n", text) for text in (file.original, file.text))
             for a, a_end, b, b_end in _differences(old, new):
                 lines.append(f"@@ -{_range(a, a_end)} +{_range(b, b_end)} @@")
-                gone, come = [*map(mask, old[a:a_end])], [*map(mask, new[b:b_end])]
-                if len(gone) == len(come) == 1 and len(gone[0]) > _LONG_LINE:
-                    gone, come = _shortened(gone[0], come[0])
-                lines += [*(f"-{line}" for line in gone), *(f"+{line}" for line in come)]
+                removed, added = [*map(mask, old[a:a_end])], [*map(mask, new[b:b_end])]
+                if len(removed) == len(added) == 1 and len(removed[0]) > _LONG_LINE:
+                    removed, added = _shortened(removed[0], added[0])
+                lines += [*(f"-{line}" for line in removed), *(f"+{line}" for line in added)]
         return "".join(f"{line}\n" for line in lines)
 
     def _patch_path(self, stem: str) -> Path:
@@ -150,7 +150,7 @@ def _identity(name: str) -> tuple[int, int] | None:
 
 def _is_free(path: Path) -> bool:
     try:
-        return path.read_bytes().startswith(_OURS.encode())
+        return path.read_bytes().startswith(_PATCH_HEADER.encode())
     except OSError:
         return not os.path.lexists(path)
 
@@ -160,7 +160,7 @@ def _is_piped(name: str) -> bool:
 
 
 def _names(files: Sequence[str]) -> list[str]:
-    """Each file's own name. Namesakes are told apart by a number."""
+    """Each file's own name. Files of the same name are told apart by a number."""
     names = [_PIPED if _is_piped(file) else os.path.basename(file) for file in files]
     seen: Counter[str] = Counter()
     taken = {name.lower() for name in names}  # Some file systems ignore case.
@@ -176,13 +176,19 @@ def _names(files: Sequence[str]) -> list[str]:
 
 
 def _range(start: int, end: int) -> str:
-    return f"{start + 1}" if end == start + 1 else f"{start + (end > start)},{end - start}"
+    return (
+        f"{start + 1}"
+        if end == start + 1
+        else f"{start + 1 if end > start else start},{end - start}"
+    )
 
 
 def _shortened(old: str, new: str) -> tuple[list[str], list[str]]:
     """Just the fields that differ, since a whole file of JSON may be one line."""
-    gone, come = (line.split(",") for line in (old, new))
-    parts = [(gone[a:a_end], come[b:b_end]) for a, a_end, b, b_end in _differences(gone, come)]
+    removed, added = (line.split(",") for line in (old, new))
+    parts = [
+        (removed[a:a_end], added[b:b_end]) for a, a_end, b, b_end in _differences(removed, added)
+    ]
     before, after = (
         " [...] ".join(["", *(",".join(part[side]).strip() for part in parts if part[side]), ""])
         for side in (0, 1)

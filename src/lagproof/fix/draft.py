@@ -1,18 +1,20 @@
-"""What is known when changes are proposed, and the proposal as it grows."""
+"""One round's remedies, and the edits and the steps for the user that they lead to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from lagproof.diagnose import Diagnosis, Finding
+from lagproof.diagnose.advisor import sleep_for
+from lagproof.diagnose.remedies import AppChange, Remedy
 from lagproof.diagnose.run import Run
-from lagproof.diagnose.waits import sleep_for
 from lagproof.fix.changes import Change
-from lagproof.fix.servers import lines_for
 from lagproof.manifest import Document, FieldPath
 from lagproof.rehearse import Options
-from lagproof.rehearse.containers import path_of
 from lagproof.rehearse.plan import Plan
-from lagproof.report.mending import Step
+from lagproof.report.fix import Step
+
+R = TypeVar("R", bound=Remedy)
 
 
 @dataclass
@@ -20,8 +22,7 @@ class Draft:
     diagnosis: Diagnosis
     plan: Plan
     options: Options
-    native_sleep: bool  # Whether the user's cluster has the sleep action.
-    findings: dict[str, Finding]  # Those to mend, by cause.
+    findings: list[Finding]  # Those to fix.
     changes: list[Change] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
 
@@ -33,19 +34,29 @@ class Draft:
     def workload(self) -> Document:
         return self.plan.selection.workload
 
-    def path_of(self, container: str) -> FieldPath:
-        return path_of(self.plan.written, container)
+    def remedies(self, kind: type[R]) -> Iterator[tuple[str, R]]:
+        """Each of this kind once, with the cause that first asked for it."""
+        causes: dict[R, str] = {}
+        for finding in self.findings:
+            for remedy in finding.remedies:
+                if isinstance(remedy, kind):
+                    causes.setdefault(remedy, finding.cause)
+        return ((cause, remedy) for remedy, cause in causes.items())
 
-    def change(self, path: FieldPath, value: Any, story: str, replacing: str | None = None) -> None:
+    def change(
+        self, path: FieldPath, value: Any, summary: str, replacing: str | None = None
+    ) -> None:
         if self.workload.get(*path) != value:
-            self.changes.append(Change(self.workload, path, value, story, replacing))
+            self.changes.append(Change(self.workload, path, value, summary, replacing))
 
-    def leave(self, cause: str, text: str | None = None, code: str = "") -> None:
-        """To the user. Without a text, the finding's own remedy is given."""
-        self.steps.append(Step(cause, "manifest", text or self.findings[cause].fix, code))
+    def leave(self, cause: str, text: str, code: str = "") -> None:
+        """Leaves a change of the manifest to the user."""
+        self.steps.append(Step(cause, "manifest", text, code))
 
-    def leave_to_app(self, cause: str, text: str) -> None:
-        argv = [*self.plan.container.command, *self.plan.container.args]
-        code = lines_for(argv, sleep_for(self.run.worst_lag), grpc="grpc" in self.options.clients)
-        said = any(step.code == code for step in self.steps)
-        self.steps.append(Step(cause, "app", text, "" if said else code))
+    def leave_to_app(self, cause: str, remedy: Remedy) -> None:
+        server, code = self.diagnosis.evidence.advisor.server, ""
+        if isinstance(remedy, AppChange) and remedy.change != "readiness":
+            code = server.grpc_snippet if "grpc" in self.options.clients else ""
+            code = (code or server.snippet).replace("DELAY", str(sleep_for(self.run.worst_lag)))
+        shown = any(step.code == code for step in self.steps)
+        self.steps.append(Step(cause, "app", remedy.text, "" if shown else code))

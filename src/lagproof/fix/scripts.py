@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_SHELLS = ("sh", "dash", "bash", "ash", "zsh")
+from lagproof.workload.command_lines import SHELLS
+
 _SECONDS = r"(\d+(?:\.\d+)?)s?"
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?:^|(?<=\s))#[^\n]*""", re.S)
-_COMMAND = r"(?:^|;|&&|\n)\s*(?:\w+=\S*\s+)*"  # What comes before one.
+_COMMAND = r"(?:^|;|&&|\n)\s*(?:\w+=\S*\s+)*"  # What comes before a command's name.
 # With any of these, the shell still has work to do while or after its last command runs.
-_INTRICATE = re.compile(
+_SHELL_STILL_NEEDED = re.compile(
     rf"[|`(){{}}]|<<|(?<![&>])&(?!&)|{_COMMAND}(?:trap|wait|exec|fi|done|esac)(?![^\s;])"
 )
 _NO_SERVER = re.compile(r"(?:echo|printf|sleep|rm|touch|cat|kill|curl|logger|exit)(?!\S)")
@@ -25,7 +26,7 @@ class Word(NamedTuple):
 
 def script_in(argv: Sequence[str]) -> Word | None:
     """The script of `sh -c SCRIPT`."""
-    if argv and posixpath.basename(argv[0]) in _SHELLS:
+    if argv and posixpath.basename(argv[0]) in SHELLS:
         for index, flag in enumerate(argv[1:-1], 2):
             if re.fullmatch(r"-[a-z]*c[a-z]*", flag) and argv[index] != "--":
                 return Word(index, argv[index])
@@ -55,10 +56,6 @@ def with_sleep(argv: Sequence[str], seconds: int) -> Word | None:
     return Word(script.at, f"sleep {seconds}; {script.text}")
 
 
-def hands_over(script: str) -> bool:
-    return re.search(rf"{_COMMAND}exec +[^\s<>\d]", script) is not None
-
-
 def with_exec(argv: Sequence[str]) -> Word | None:
     """The word to change, so that the shell's last command takes its place."""
     if (script := script_in(argv)) is None:
@@ -71,7 +68,7 @@ def with_exec(argv: Sequence[str]) -> Word | None:
     last = re.search(rf"{_COMMAND}((?:(?!&&)[^;\n])+)$", bare)
     if (
         last is None
-        or _INTRICATE.search(bare)
+        or _SHELL_STILL_NEEDED.search(bare)
         or _NO_SERVER.match(last[1])
         or _NO_PROGRAM.match(last[1])
     ):

@@ -38,7 +38,11 @@ class Address:
         if parts.username is not None:
             raise ValueError("give credentials with --header 'Authorization: ...'.")
         path = f"{parts.path or '/'}?{parts.query}" if parts.query else parts.path
-        return cls(parts.scheme, host, port or _usual_port(parts.scheme), path * (path != "/"))
+        if not path.isprintable():
+            raise ValueError("its path has a control character.")
+        return cls(
+            parts.scheme, host, port or _usual_port(parts.scheme), "" if path == "/" else path
+        )
 
     @property
     def authority(self) -> str:

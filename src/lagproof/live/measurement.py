@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
 
+from lagproof.diagnose.advisor import sleep_for
 from lagproof.diagnose.inconclusive import Inconclusive
-from lagproof.diagnose.waits import sleep_for
 from lagproof.kube import (
     AlreadyExists,
     Client,

@@ -1,4 +1,4 @@
-"""Turns what the API tells of a workload, its pods, slices and events into facts."""
+"""Records what the API shows of a workload, its pods, EndpointSlices and Events."""
 
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
@@ -7,13 +7,14 @@ from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Client, EndpointSlice, Event, Pod
 from lagproof.kube.services import SERVICE_NAME_LABEL
 from lagproof.live.watching import follow
-from lagproof.live.workload import Rollable, Subject
+from lagproof.live.workload import LiveWorkload
 from lagproof.recording import facts as f
 from lagproof.recording.recorder import Recorder
+from lagproof.rollout import Rollable
 
 
 class Observer:
-    def __init__(self, client: Client, subject: Subject, recorder: Recorder) -> None:
+    def __init__(self, client: Client, subject: LiveWorkload, recorder: Recorder) -> None:
         self.workload = subject.workload
         self.pods: dict[str, Pod] = {}  # Those that may still run.
         self.warnings: dict[str, str] = {}  # Each pod's latest.
@@ -79,10 +80,12 @@ class Observer:
         else:
             self.pods[uid] = pod
         if not self._subject.services:
-            self._offer(u for u, p in self.pods.items() if p.ready and not p.metadata.terminating)
+            self._record_ready(
+                u for u, p in self.pods.items() if p.ready and not p.metadata.terminating
+            )
 
     def _note_exits(self, pod: Pod, at: float, *, quietly: bool) -> None:
-        uid, server = pod.metadata.uid, self._subject.server(pod).name
+        uid, server = pod.metadata.uid, self._subject.roles.server.name
         lasting = {each.name for each in (*pod.spec.containers, *pod.spec.sidecars)}
         for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):
             # While it waits to be restarted, the count does not yet include the last run.
@@ -102,9 +105,11 @@ class Observer:
         if gone:
             del self._slices[changed.metadata.name]
         endpoints = (endpoint for each in self._slices.values() for endpoint in each.endpoints)
-        self._offer(e.target_ref.uid for e in endpoints if e.target_ref and e.conditions.ready)
+        self._record_ready(
+            e.target_ref.uid for e in endpoints if e.target_ref and e.conditions.ready
+        )
 
-    def _offer(self, pods: Iterable[str]) -> None:
+    def _record_ready(self, pods: Iterable[str]) -> None:
         if (ready := sorted(set(pods))) != self._ready:
             self._ready = ready
             self._record(f.EndpointsChanged(self._now(), ready))

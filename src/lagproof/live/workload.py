@@ -2,23 +2,27 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
 
 from lagproof.kube import (
     Client,
-    Container,
     DaemonSet,
     Deployment,
     NotFound,
+    Object,
     Pod,
     Service,
     StatefulSet,
 )
-from lagproof.kube.containers import action_of, pre_stop_of
 from lagproof.live.address import Address
 from lagproof.live.errors import Refused
+from lagproof.manifest.document import Document, Lines
 from lagproof.recording import facts as f
-
-Rollable = Deployment | StatefulSet | DaemonSet
+from lagproof.rollout import Rollable
+from lagproof.workload.model import Workload
+from lagproof.workload.roles import ContainerRoles, all_roles, roles_for
 
 NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
 _SHORT: dict[type[Rollable], str] = {Deployment: "deploy", StatefulSet: "sts", DaemonSet: "ds"}
@@ -34,7 +38,7 @@ def kind_named(word: str) -> type[Rollable] | None:
 
 
 @dataclass(frozen=True)
-class Subject:
+class LiveWorkload:
     workload: Rollable
     services: list[Service]  # Those through which the load may reach it.
     addressed: bool  # Whether the URL is known to be one of theirs.
@@ -61,47 +65,27 @@ class Subject:
             return owner.kind == "ReplicaSet" and stem[:200] == meta.name[:200]
         return owner is not None and owner.uid == meta.uid
 
-    def server(self, pod: Pod) -> Container:
-        """The container that holds a Service's port, or else the first."""
-        wanted = {p.target_port or p.port for s in self.services for p in s.spec.ports}
-        containers = pod.spec.containers
-        holders = (
-            c for c in containers if any({p.name, p.container_port} & wanted for p in c.ports)
-        )
-        return next(holders, containers[0])
+    @cached_property
+    def roles(self) -> ContainerRoles:
+        return self._roles_in(self.workload)
+
+    def _roles_in(self, version: Rollable) -> ContainerRoles:
+        def as_document(found: Object) -> Document:
+            return Document(str(self), found.to_dict(), Lines(0, {}))
+
+        workload = Workload(as_document(version), [as_document(each) for each in self.services])
+        return next(iter(all_roles(workload)), None) or roles_for(workload, None)
 
     def describe(self, successor: Rollable | None = None) -> f.Workload:
         """Old pods stop as this template says. New ones start as the successor's does."""
-        workload, place = self.workload, f.SourceLocation(str(self), 0)
-        old, new = (Pod.from_dict(w.spec.template) for w in (workload, successor or workload))
-        server, sidecars = self.server(old), old.spec.sidecars
-        hook = pre_stop_of(server)
-        unready = self.services and all(s.spec.publish_not_ready_addresses for s in self.services)
-        return f.Workload(
-            kind=workload.resource.kind,
-            name=workload.metadata.name,
-            replicas=self.replicas,
-            recreates=isinstance(workload, Deployment)
-            and workload.spec.strategy.type == "Recreate",
-            grace=old.spec.termination_grace_period_seconds,
-            program="",
-            pre_stop=action_of(hook),
-            sleep=hook.sleep.seconds if hook and hook.sleep else None,
-            readiness=action_of(self.server(new).readiness_probe),
-            others=tuple(
-                f.OtherContainer(each.name, place, action_of(pre_stop_of(each)), each in sidecars)
-                for each in (*sidecars, *old.spec.containers)
-                if each is not server
-            ),
-            places=f.SourceLocations(
-                place, place, place, place, place, place, place if unready else None
-            ),
-        )
+        summary = self.roles.server.summary(self.replicas, self.roles.proxy_container)
+        readiness = self._roles_in(successor or self.workload).server.readiness
+        return msgspec.structs.replace(summary, readiness=readiness)
 
 
 async def find(
     client: Client, kind: type[Rollable], name: str, namespace: str, address: Address
-) -> Subject:
+) -> LiveWorkload:
     try:
         workload = await client.get(kind, name, namespace=namespace)
     except NotFound:
@@ -111,13 +95,13 @@ async def find(
         ) from None
     assert isinstance(workload, Rollable)
     labels = Pod.from_dict(workload.spec.template).metadata.labels
-    everyone = (await client.list(Service, namespace=namespace)).items
-    selecting = [service for service in everyone if selects(service, labels)]
-    named = [service for service in everyone if _is_at(service, address)]
+    services = (await client.list(Service, namespace=namespace)).items
+    selecting = [service for service in services if selects(service, labels)]
+    named = [service for service in services if _is_at(service, address)]
     if ours := [service for service in named if service in selecting]:
-        return Subject(workload, ours, addressed=True)
+        return LiveWorkload(workload, ours, addressed=True)
     # It may be a gateway in front of the workload, so this is no reason to refuse.
-    return Subject(workload, selecting, addressed=False)
+    return LiveWorkload(workload, selecting, addressed=False)
 
 
 def selects(service: Service, labels: dict[str, str]) -> bool:
@@ -133,7 +117,7 @@ def _is_at(service: Service, address: Address) -> bool:
     return parts[:3] == [meta.name, meta.namespace, "svc"][: len(parts)]
 
 
-def refuse_unfit(subject: Subject, *, restart: bool) -> None:
+def require_rollable(subject: LiveWorkload, *, restart: bool) -> None:
     workload = subject.workload
     status = f"`kubectl rollout status {subject} --namespace {subject.namespace}`"
     if not subject.replicas:

@@ -16,11 +16,11 @@ Outcome = Literal["ok", "status", "refused", "timeout", "closed", "reset", "malf
 
 EventKind = Literal["rollout", "drain"]
 
-# A view is one party's idea of where the pods are. A proxy's is named after its node.
+# A `view` names whose endpoint list routed a request: a node's kube-proxy, or else the ingress.
 INGRESS = "ingress"
 
 
-class SourceLocation(msgspec.Struct, frozen=True):
+class SourceLocation(msgspec.Struct, frozen=True, order=True):
     file: str
     line: int
 
@@ -29,7 +29,7 @@ class SourceLocation(msgspec.Struct, frozen=True):
 
 
 class SourceLocations(msgspec.Struct, frozen=True):
-    """Where each setting stands in the manifest, or else the block that should hold it."""
+    """Where each setting is in the manifest; if it is absent, the block that should hold it."""
 
     command: SourceLocation
     pre_stop: SourceLocation
@@ -37,14 +37,16 @@ class SourceLocations(msgspec.Struct, frozen=True):
     readiness: SourceLocation
     strategy: SourceLocation
     container: SourceLocation
-    publishes_unready: SourceLocation | None = None  # Only if the Service does.
+    publishes_unready: SourceLocation | None = (
+        None  # Only if the Service sets publishNotReadyAddresses.
+    )
 
 
 class OtherContainer(msgspec.Struct, frozen=True):
-    """One that runs beside the server."""
+    """A container that runs beside the server."""
 
     name: str
-    place: SourceLocation
+    location: SourceLocation = msgspec.field(name="place")
     pre_stop: str | None
     native: bool  # A sidecar among the init containers, which is stopped last.
 
@@ -58,10 +60,16 @@ class Workload(msgspec.Struct, frozen=True):
     program: str  # The command's first word only: arguments may hold secrets.
     pre_stop: str | None  # The hook's action: sleep, exec, httpGet or tcpSocket.
     readiness: str | None  # The probe's action.
-    places: SourceLocations
+    locations: SourceLocations = msgspec.field(name="places")
     sleep: int | None = None  # The seconds of a preStop sleep action.
     others: tuple[OtherContainer, ...] = ()
-    front: str = ""  # The other container that holds the Service's port, if the server does not.
+    # The other container that holds the Service's port, if the server does not.
+    proxy_container: str = msgspec.field(default="", name="front")
+    container: str = ""  # The server's container.
+    server: str = ""  # Its name in the table of servers.
+    server_gets_signal: bool = False  # The command shows that no shell stays in front of it.
+    stop_signal: str | None = None  # If the manifest or the image's name tells.
+    hook_waits: float = 0  # The seconds that the preStop hook sleeps, as far as its text tells.
 
 
 class Live(msgspec.Struct, frozen=True):
@@ -73,19 +81,19 @@ class Live(msgspec.Struct, frozen=True):
     senders: int  # How many pods sent the load; 0 if lagproof's own machine did.
 
 
-class Event(msgspec.Struct, frozen=True, tag=True, tag_field="fact", omit_defaults=True):
+class Fact(msgspec.Struct, frozen=True, tag=True, tag_field="fact", omit_defaults=True):
     at: float  # Seconds on the run's monotonic clock.
 
 
-class PodEvent(Event, frozen=True):
+class PodFact(Fact, frozen=True):
     pod: str  # The UID.
 
 
-class ContainerEvent(PodEvent, frozen=True, kw_only=True):
-    container: str = ""  # Empty for the main one, which is the server.
+class ContainerFact(PodFact, frozen=True, kw_only=True):
+    container: str = ""  # Empty for the server's container.
 
 
-class RunStarted(Event, frozen=True):
+class RunStarted(Fact, frozen=True):
     workload: Workload
     lag: float
     min_sync_period: float
@@ -101,36 +109,36 @@ class RunStarted(Event, frozen=True):
     ingress_lag: float | None = None  # If the load went through an ingress.
     # The pods were behind an engine's forwarder, which accepts every connection and then closes it.
     published: bool = False
-    live: Live | None = None  # With it, the lags and the sandbox mean nothing.
+    live: Live | None = None  # Set by `verify`. The lags and the sandbox then mean nothing.
 
 
-class GettingImage(Event, frozen=True):
+class GettingImage(Fact, frozen=True):
     """Comes before `RunStarted`."""
 
     source: str  # What is pulled, or the Dockerfile.
     building: bool = False
 
 
-class BaselineStarted(Event, frozen=True):
+class BaselineStarted(Fact, frozen=True):
     pass
 
 
-class RolloutStarted(Event, frozen=True):
-    """The restart, or the drain."""
+class RolloutStarted(Fact, frozen=True):
+    """The restart of the workload, or the drain of its node, began."""
 
 
-class DrainBlocked(Event, frozen=True):
+class DrainBlocked(Fact, frozen=True):
     """An eviction was refused although every pod was healthy, so waiting cannot help."""
 
     budgets: list[str]
-    place: SourceLocation  # Of the first one's limit.
+    location: SourceLocation = msgspec.field(name="place")  # Of the first one's limit.
 
 
-class RunFinished(Event, frozen=True):
+class RunFinished(Fact, frozen=True):
     """The rollout is over and every request has ended. Without it, nothing passes."""
 
 
-class InconclusiveReason(Event, frozen=True, tag="Doubt"):
+class InconclusiveReason(Fact, frozen=True, tag="Doubt"):
     """Why this run can neither pass nor fail."""
 
     code: InconclusiveCode = "unspecified"
@@ -139,33 +147,33 @@ class InconclusiveReason(Event, frozen=True, tag="Doubt"):
     pod: str | None = None  # Whose output may tell more.
 
 
-class CommandRan(Event, frozen=True):
-    """The user's own load tool."""
+class CommandRan(Fact, frozen=True):
+    """The tool that was given with --load-command has ended."""
 
     output: str
     code: int | None  # None if it lasted until it was told to stop.
 
 
-class Stalled(Event, frozen=True):
-    """lagproof's own loop was kept waiting, so the cluster's timing slipped."""
+class Stalled(Fact, frozen=True):
+    """lagproof's own event loop was blocked, so the simulated cluster's timing slipped."""
 
     seconds: float
 
 
-class PodAdded(PodEvent, frozen=True):
+class PodAdded(PodFact, frozen=True):
     name: str
     node: str = ""
 
 
-class ContainerStarted(ContainerEvent, frozen=True):
+class ContainerStarted(ContainerFact, frozen=True):
     pass
 
 
-class StartFailed(ContainerEvent, frozen=True):
+class StartFailed(ContainerFact, frozen=True):
     detail: str
 
 
-class Probed(ContainerEvent, frozen=True):
+class Probed(ContainerFact, frozen=True):
     """A probe's answer differs from its last one."""
 
     probe: Literal["startup", "readiness", "liveness"]
@@ -173,23 +181,23 @@ class Probed(ContainerEvent, frozen=True):
     detail: str = ""
 
 
-class Unhealthy(ContainerEvent, frozen=True):
-    """The node decided to stop and restart the container."""
+class Unhealthy(ContainerFact, frozen=True):
+    """The kubelet decided to stop and restart the container."""
 
     check: Literal["postStart", "startup", "liveness"]
     detail: str
 
 
-class ReadinessChanged(PodEvent, frozen=True):
+class ReadinessChanged(PodFact, frozen=True):
     ready: bool
 
 
-class PodDeleted(PodEvent, frozen=True):
+class PodDeleted(PodFact, frozen=True):
     grace: int
 
 
-class HookRan(ContainerEvent, frozen=True):
-    """`at` is when the hook ended, or when the node stopped waiting for it."""
+class HookRan(ContainerFact, frozen=True):
+    """`at` is when the hook ended, or when the kubelet stopped waiting for it."""
 
     hook: Literal["postStart", "preStop"]
     began: float
@@ -197,73 +205,73 @@ class HookRan(ContainerEvent, frozen=True):
     detail: str = ""
 
 
-class SignalSent(ContainerEvent, frozen=True):
+class SignalSent(ContainerFact, frozen=True):
     signal: str
     handled: bool | None = None  # Whether the process had a handler, where that can be seen.
 
 
-class Killed(ContainerEvent, frozen=True):
-    """The node sent SIGKILL because the time was up."""
+class Killed(ContainerFact, frozen=True):
+    """The kubelet sent SIGKILL because the grace period was over."""
 
 
-class ContainerExited(ContainerEvent, frozen=True):
+class ContainerExited(ContainerFact, frozen=True):
     code: int
     finished: bool = False  # An init container has done its job.
 
 
-class ExitSeen(ContainerEvent, frozen=True):
-    """A real cluster's API told of an exit, which was a little earlier."""
+class ExitSeen(ContainerFact, frozen=True):
+    """A real cluster's pod status showed an exit. The exit itself was a little earlier."""
 
     code: int
     reason: str = ""
 
 
-class Warned(PodEvent, frozen=True):
+class Warned(PodFact, frozen=True):
     """A real cluster's Warning event. Its message is left out: it may quote a command."""
 
     reason: str
 
 
-class Delayed(ContainerEvent, frozen=True):
+class Delayed(ContainerFact, frozen=True):
     """A container engine took this much longer than a node does."""
 
     step: Literal["start", "stop"]
     seconds: float
 
 
-class AddressRemoved(PodEvent, frozen=True):
+class AddressRemoved(PodFact, frozen=True):
     pass
 
 
-class PodOutput(ContainerEvent, frozen=True):
+class PodOutput(ContainerFact, frozen=True):
     text: str  # The last lines, with secrets masked.
 
 
-class EndpointsChanged(Event, frozen=True):
+class EndpointsChanged(Fact, frozen=True):
     """The Service's ready pods as the API has them, before any lag."""
 
     ready: list[str]
 
 
-class RulesSynced(Event, frozen=True):
+class RulesSynced(Fact, frozen=True):
     pods: list[str]  # Where new connections go from now on.
     view: str = ""
 
 
-class AcceptedUntil(PodEvent, frozen=True):
-    """`at` is when the last empty connection that a deleted pod took up was opened."""
+class AcceptedUntil(PodFact, frozen=True):
+    """lagproof opens test connections to a deleted pod. `at` is the last one that it accepted."""
 
-    turned_away: float | None = None  # When the first one after it was opened.
+    turned_away: float | None = None  # When the first one that it did not accept was opened.
 
 
-class ServedFrom(PodEvent, frozen=True):
-    """A new pod was asked directly from the moment it was Ready. `at` is when failures ended."""
+class ServedFrom(PodFact, frozen=True):
+    """lagproof sends test requests to a new pod once it is Ready. `at` is when the last failed."""
 
     first_tried: float
 
 
-class StreamEnded(PodEvent, frozen=True):
-    """A held stream ended, other than by the load's own choice."""
+class StreamEnded(PodFact, frozen=True):
+    """A long-lived stream ended, and not because the client closed it."""
 
     client: ClientKind
     connection: int  # That of the request which opened it.
@@ -272,13 +280,13 @@ class StreamEnded(PodEvent, frozen=True):
     orderly: bool
 
 
-class ClosedUnannounced(PodEvent, frozen=True):
+class ClosedUnannounced(PodFact, frozen=True):
     """A pool found a connection closed that had carried no `Connection: close` or GOAWAY."""
 
     client: ClientKind
 
 
-class Request(Event, frozen=True):
+class Request(Fact, frozen=True):
     """`at` is when the client began it."""
 
     ended: float
@@ -292,10 +300,10 @@ class Request(Event, frozen=True):
     status: int | None = None
     unread: bool = False  # The server's kernel showed that it closed without reading the request.
     kept: bool = False  # The answer left the connection open, and it went back to the pool.
-    unframed: int | None = None  # The size of a body that only the close ended.
+    unframed: int | None = None  # The size of a body with no Content-Length and no chunks.
     detail: str = ""  # The outcome in the protocol's own words, such as "gRPC UNAVAILABLE".
     held: bool = False  # It opens a stream that is to stay open, and is not on the schedule.
-    view: str = ""  # The one that chose its pod.
+    view: str = ""  # Whose endpoint list chose its pod.
     # The status with which an ingress answered a failure. The other fields tell of the pod's side.
     gateway_status: int | None = None
 
@@ -304,37 +312,7 @@ class Request(Event, frozen=True):
         return self.outcome != "ok"
 
 
-Fact = (
-    RunStarted
-    | GettingImage
-    | BaselineStarted
-    | RolloutStarted
-    | DrainBlocked
-    | RunFinished
-    | InconclusiveReason
-    | CommandRan
-    | Stalled
-    | PodAdded
-    | ContainerStarted
-    | StartFailed
-    | Probed
-    | Unhealthy
-    | ReadinessChanged
-    | PodDeleted
-    | HookRan
-    | SignalSent
-    | Killed
-    | ContainerExited
-    | ExitSeen
-    | Warned
-    | Delayed
-    | AddressRemoved
-    | PodOutput
-    | EndpointsChanged
-    | RulesSynced
-    | AcceptedUntil
-    | ServedFrom
-    | StreamEnded
-    | ClosedUnannounced
-    | Request
-)
+def fact_types(base: type[Fact] = Fact) -> list[type[Fact]]:
+    """Every class that a recording can hold: those that no other class derives from."""
+    derived = base.__subclasses__()
+    return [leaf for each in derived for leaf in fact_types(each)] or [base]

@@ -1,13 +1,18 @@
 """A recording as JSON Lines: a header, then one fact a line."""
 
+import sys
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from pathlib import Path
 
 import msgspec
 
-from lagproof.recording.facts import Fact, RunStarted
+from lagproof.recording.facts import Fact, RunStarted, fact_types
 
 FORMAT = "lagproof-recording"
 VERSION = 1
+_WHICH_FILE = "Give the file that `lagproof rehearse --record FILE` wrote."
 _REMEDY = "Record it again with `lagproof rehearse --record FILE`."
 
 
@@ -25,13 +30,21 @@ def dump(facts: Sequence[Fact]) -> bytes:
     return msgspec.json.Encoder().encode_lines([_Header(FORMAT, VERSION, len(facts)), *facts])
 
 
+def read(name: str) -> list[Fact]:
+    """`-` is standard input."""
+    try:
+        return load(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), name)
+    except OSError as error:
+        raise RecordingError(f"{name}: cannot read it: {error.strerror}.\n{_WHICH_FILE}") from None
+
+
 def load(data: bytes, name: str) -> list[Fact]:
     # A Windows shell's `>` writes UTF-16, and editors add a byte order mark.
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     data = data.decode(encoding, errors="replace").encode()
     lines = [(number, line) for number, line in enumerate(data.splitlines(), 1) if line.strip()]
     header = _read_header(lines[0][1] if lines else b"", name)
-    decoder = msgspec.json.Decoder(Fact)
+    decoder = msgspec.json.Decoder(reduce(or_, fact_types()))
     facts: list[Fact] = []
     for number, line in lines[1:]:
         try:
@@ -54,10 +67,7 @@ def _read_header(line: bytes, name: str) -> _Header:
     except (msgspec.DecodeError, RecursionError):
         header = None
     if header is None or header.format != FORMAT:
-        raise RecordingError(
-            f"{name}:1: not a lagproof recording.\n"
-            "Give the file that `lagproof rehearse --record FILE` wrote."
-        )
+        raise RecordingError(f"{name}:1: not a lagproof recording.\n{_WHICH_FILE}")
     if header.version != VERSION:
         raise RecordingError(
             f"{name}:1: recording format {header.version} is unknown to this lagproof, which "

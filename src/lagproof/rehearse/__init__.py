@@ -1,6 +1,6 @@
 """Rolls a user's workload under load, and records what happens."""
 
 from lagproof.rehearse.options import Options
-from lagproof.rehearse.rehearsal import rehearse
+from lagproof.rehearse.rehearsal import Rehearsal, rehearse
 
-__all__ = ["Options", "rehearse"]
+__all__ = ["Options", "Rehearsal", "rehearse"]

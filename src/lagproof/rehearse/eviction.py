@@ -24,14 +24,14 @@ async def cordon(client: Client, node: str) -> list[Pod]:
 
 
 async def evict(client: Client, pods: list[Pod], replicas: int) -> list[str]:
-    """Each as soon as the budget allows. Returns the budgets that will never allow one."""
+    """Evicts each pod as soon as it may. Returns the PodDisruptionBudgets that never allow it."""
     left = pods
     while left:
         budgets = [b for b in (await client.list(PodDisruptionBudget)).items if b.selects(left[0])]
         refused = await asyncio.gather(*(_is_refused(client, pod, len(budgets)) for pod in left))
         left = [pod for pod, stays in zip(left, refused, strict=True) if stays]
         # A budget that has let one pod go will let the next, once that one is replaced.
-        if left == pods and (budgets[1:] or any(_is_spent(b, replicas) for b in budgets)):
+        if left == pods and (len(budgets) > 1 or any(_never_allows(b, replicas) for b in budgets)):
             return [budget.metadata.name for budget in budgets]
         if left:
             await asyncio.sleep(_RETRY)
@@ -50,7 +50,7 @@ async def _is_refused(client: Client, pod: Pod, budgets: int) -> bool:
     return False
 
 
-def _is_spent(budget: PodDisruptionBudget, replicas: int) -> bool:
+def _never_allows(budget: PodDisruptionBudget, replicas: int) -> bool:
     """Whether it allows nothing although it has found every pod healthy."""
     status = budget.status
     current = status.observed_generation >= budget.metadata.generation

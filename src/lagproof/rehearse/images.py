@@ -6,17 +6,16 @@ import dataclasses
 import secrets
 from collections.abc import AsyncIterator, Sequence
 
-from lagproof.kube import Json, Lifecycle, Pod, Service
+from lagproof.kube import Json, Lifecycle, Service
 from lagproof.kube.statefulsets import StatefulSet
 from lagproof.kubelet.container import signal_number
 from lagproof.manifest.relations import POD
 from lagproof.recording import facts as f
 from lagproof.recording.recorder import Recorder
-from lagproof.rehearse.containers import choose, everyone, path_of
+from lagproof.rehearse.containers import choose_roles
 from lagproof.rehearse.options import ImageChoice, Options
 from lagproof.rehearse.plan import Plan, service_port
 from lagproof.rehearse.selection import Selection
-from lagproof.rehearse.sizing import Rollable
 from lagproof.sandbox import (
     ContainerSandbox,
     EngineError,
@@ -31,15 +30,14 @@ _GROUPS = ("initContainers", "containers")
 
 @contextlib.asynccontextmanager
 async def fitting_sandbox(
-    selection: Selection, workload: Rollable, service: Service, options: Options
+    selection: Selection, service: Service, options: Options
 ) -> AsyncIterator[Sandbox]:
     """Images run if they were asked for, or if nothing else can."""
     _check_options(options)
-    pod = Pod.from_dict(workload.spec.template)
     kind, reason, lacking = options.sandbox, "it was asked for", None
     if not kind and options.names_images:
         kind, reason = "container", "an image was given"
-    elif not kind and (lacking := _lacks_command(selection, pod, service, options)):
+    elif not kind and (lacking := _lacks_command(selection, service, options)):
         kind, reason = "container", f"container {lacking} has no command"
     if kind == "container" and options.dataplane == "nftables":
         raise SandboxError(
@@ -56,7 +54,9 @@ async def fitting_sandbox(
             problem = (
                 f"container `{lacking}` has no command, and its image cannot run: {error.why}."
             )
-            raise selection.workload.error(path_of(pod, lacking), problem, error.REMEDY) from None
+            raise selection.workload.error(
+                selection.written.container(lacking).path, problem, error.REMEDY
+            ) from None
         yield sandbox
 
 
@@ -70,16 +70,13 @@ def _check_options(options: Options) -> None:
         raise SandboxError("A drain changes no image. Leave out --to-image, or --event drain.")
 
 
-def _lacks_command(
-    selection: Selection, pod: Pod, service: Service, options: Options
-) -> str | None:
-    """A container on the request's way for which only the image knows what to run."""
+def _lacks_command(selection: Selection, service: Service, options: Options) -> str | None:
+    """A container that requests pass through, and whose command only its image has."""
     if options.command:
         return None
     port = service_port(selection, service, options.port, [])
-    cast = choose(selection, pod, port, options, "container")
-    needed = (each for each in everyone(pod) if each.name in (cast.main, cast.front))
-    return next((each.name for each in needed if not each.command), None)
+    roles = choose_roles(selection.written, port, options, "container")
+    return next((c.name for c in (roles.server, roles.port_holder) if not c.get("command")), None)
 
 
 async def with_images(
@@ -90,11 +87,13 @@ async def with_images(
     plan.notes.extend(f"container {name} ran {image} (--image)" for name, image in old.items())
     plan.notes.extend(f"container {name} was rolled to {image}" for name, image in new.items())
     if options.dockerfile:
-        if plan.cast.main in old:
-            raise SandboxError(f"Give --image or --dockerfile for `{plan.cast.main}`, not both.")
+        if plan.roles.server.name in old:
+            raise SandboxError(
+                f"Give --image or --dockerfile for `{plan.roles.server.name}`, not both."
+            )
         recorder.add(f.GettingImage(recorder.now(), options.dockerfile, building=True))
-        old[plan.cast.main] = await _build(sandbox, options.dockerfile)
-        plan.notes.append(f"container {plan.cast.main} was built from {options.dockerfile}")
+        old[plan.roles.server.name] = await _build(sandbox, options.dockerfile)
+        plan.notes.append(f"container {plan.roles.server.name} was built from {options.dockerfile}")
     template = plan.workload.spec.template["spec"]
     template.update(_swapped(template, old))
     plan = dataclasses.replace(
@@ -118,7 +117,7 @@ def _by_container(plan: Plan, choices: Sequence[ImageChoice]) -> dict[str, str]:
                 f"no container `{name}` runs, to be given an image.",
                 f"Choose from {', '.join(names)}.",
             )
-    return {name or plan.cast.main: image for name, image in choices}
+    return {name or plan.roles.server.name: image for name, image in choices}
 
 
 def _swapped(spec: Json, images: dict[str, str]) -> Json:
@@ -145,7 +144,7 @@ async def _pull(plan: Plan, sandbox: ContainerSandbox, name: str, reference: str
     except EngineError as error:
         why = error.said.rpartition("\n")[2].rstrip(".")
         remedy = f"Log in to its registry, or give `--image {name}=REF`, or "
-        if name == plan.cast.main:
+        if name == plan.roles.server.name:
             remedy += "--dockerfile FILE, or the server's command after `--`."
         else:
             remedy += f"`--skip-container {name}`."
@@ -165,17 +164,17 @@ def _check_image(plan: Plan, name: str, reference: str) -> None:
 
 
 def _hostnames(plan: Plan) -> list[str]:
-    """Of the first pods, and of those that replace them."""
+    """The host names of the first pods, and of those that replace them."""
     name, count = plan.workload.metadata.name, plan.size.replicas
     if isinstance(plan.workload, StatefulSet):
         first = plan.workload.spec.ordinals.start
         return [f"{name}-{first + number}" for number in range(count)] * 2
-    fixed = plan.written.spec.hostname
+    fixed = plan.written_pod.spec.hostname
     return [fixed or f"{name[:56]}-x{secrets.token_hex(2)}" for _ in range(2 * count)]
 
 
 def _ports(plan: Plan) -> list[int]:
-    """Each that the load, a probe or a hook may connect to."""
+    """Each port that the load, a probe or a hook may connect to."""
     ports = [plan.port.target_port or plan.port.port]
     for container in plan.containers:
         ports += (each.container_port for each in container.ports)

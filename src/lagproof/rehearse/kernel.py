@@ -40,7 +40,9 @@ async def kernel_rules(sandbox: Sandbox, plan: Plan, nodes: Sequence[str]) -> As
             os.pwrite(rules.fileno(), script.encode(), 0)
             process = await sandbox.start_admin([program, *arguments], rules, output.extend)
         status, text = await process.wait(), output.decode(errors="replace")
-        if status and script:  # On a node it would be tried again; here the timing is spoilt.
+        if (
+            status and script
+        ):  # On a node it would be tried again; here a retry would spoil the timing.
             reason = text.partition("\n")[0]
             raise SandboxError(f"nft failed ({reason}). Load the nf_tables modules, {_WITHOUT}")
         return status, text, text

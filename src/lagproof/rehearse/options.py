@@ -44,6 +44,7 @@ class Options:
     images: Sequence[ImageChoice] = ()
     to_images: Sequence[ImageChoice] = ()
     dockerfile: str | None = None
+    kubernetes_version: tuple[int, int] | None = None
 
     @property
     def names_images(self) -> bool:

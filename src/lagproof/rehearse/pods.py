@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.recording import facts as f
 
 _CRASHES = 2  # After this many, the next start is ten seconds away and no likelier to work.
@@ -16,12 +17,12 @@ class _Pod:
     gone: bool = False
     crashes: int = 0
     code: int = 0
-    crashed: str = ""  # The container, unless it is the main one.
-    running: set[str] = field(default_factory=set)  # Or once were.
+    crashed: str = ""  # The container, unless it is the server.
+    running: set[str] = field(default_factory=set)  # The containers that have ever started.
     failing: dict[str, str] = field(default_factory=dict)  # By probe or hook.
 
     @property
-    def trouble(self) -> str:
+    def failed_checks(self) -> str:
         return "".join(f"; its {what} failed: {why}" for what, why in self.failing.items())
 
 
@@ -43,7 +44,7 @@ class PodTracker:
     def name(self, uid: str) -> str:
         return self._pods[uid].name
 
-    def note(self, fact: f.PodEvent) -> None:
+    def note(self, fact: f.PodFact) -> None:
         if isinstance(fact, f.PodAdded):
             self._pods[fact.pod] = _Pod(fact.name)
         pod = self._pods[fact.pod]
@@ -70,30 +71,28 @@ class PodTracker:
         if isinstance(fact, f.PodAdded) or before != (pod.was_ready, pod.deleted, pod.gone):
             self.progressed_at = fact.at
 
-    def crash_loop(self, now: float) -> f.InconclusiveReason | None:
+    def crash_loop(self) -> Inconclusive | None:
         for uid, pod in self._pods.items():
             if pod.crashes >= _CRASHES:
                 state = "keeps exiting" if pod.was_ready else "never became ready: it keeps exiting"
-                state += f" in container {pod.crashed}" * bool(pod.crashed)
-                reason = f"pod {pod.name} {state}, last with code {pod.code}{pod.trouble}"
-                return f.InconclusiveReason(
-                    now, "pod-crash-loop", reason, f"See its output. {self._hint}", uid
-                )
+                if pod.crashed:
+                    state += f" in container {pod.crashed}"
+                reason = f"pod {pod.name} {state}, last with code {pod.code}{pod.failed_checks}"
+                return Inconclusive("pod-crash-loop", reason, f"See its output. {self._hint}", uid)
         return None
 
-    def why_stuck(self, now: float) -> f.InconclusiveReason:
+    def why_stuck(self, now: float) -> Inconclusive:
         waited = f"{now - self.progressed_at:.0f} s"
         for uid, pod in self._pods.items():
             if not pod.ready and not pod.deleted:
                 state = "is no longer ready" if pod.was_ready else "never became ready"
-                reason = f"pod {pod.name} {state} (waited {waited}){pod.trouble}"
+                reason = f"pod {pod.name} {state} (waited {waited}){pod.failed_checks}"
                 if pod.running and "" not in pod.running:
                     reason += "; its server has not started (--skip-container leaves one out)"
                 remedy = f"See its output; if it is only slow, raise --start-timeout. {self._hint}"
-                return f.InconclusiveReason(now, "pod-not-ready", reason, remedy, uid)
+                return Inconclusive("pod-not-ready", reason, remedy, uid)
         reason = f"the rollout made no progress for {waited}"
-        return f.InconclusiveReason(
-            now,
+        return Inconclusive(
             "rollout-stuck",
             reason,
             "Raise --start-timeout, and look at a recording (--record).",

@@ -1,4 +1,4 @@
-"""Sets the stage for the script, and clears it whatever happens."""
+"""Starts the API server, sandbox and load process, and always cleans them up."""
 
 import asyncio
 import dataclasses
@@ -7,41 +7,43 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lagproof.cluster import embedded_api, node_names, running_cluster
+from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kubelet import NodeContext, Sources
 from lagproof.load.protocol import Configure
 from lagproof.manifest import Document, check_spelling
 from lagproof.recording import facts as f
 from lagproof.recording.recorder import Recorder
-from lagproof.rehearse import gaps, secrets
+from lagproof.rehearse import not_modelled, secrets
+from lagproof.rehearse.driver import LoadEnded, RolloutDriver
 from lagproof.rehearse.images import fitting_sandbox, with_images
 from lagproof.rehearse.kernel import Kernel, kernel_rules
+from lagproof.rehearse.load_process import LoadDied, load_process
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.plan import Plan, make_plan
 from lagproof.rehearse.routing import Routing
-from lagproof.rehearse.script import GiveUp, Script
 from lagproof.rehearse.selection import select
 from lagproof.rehearse.submission import submit
-from lagproof.rehearse.traffic import LoadDied, load_process
 from lagproof.runtime import background
 from lagproof.sandbox import ContainerSandbox, SandboxError
 
 _HEARTBEAT = 0.1
 
 
-class Rehearsed(NamedTuple):
+class Rehearsal(NamedTuple):
     plan: Plan
+    facts: Sequence[f.Fact]
     mask: Callable[[str], str]  # Takes the secrets out of a text.
 
 
 async def rehearse(
     documents: Sequence[Document], paths: Sequence[str], options: Options, recorder: Recorder
-) -> Rehearsed:
+) -> Rehearsal:
     """Fills the recorder. Raises `ManifestError` or `SandboxError` if the run cannot begin."""
     selection = select(documents, paths, options)
     check_spelling(selection.workload)
     async with embedded_api() as client:
         workload, service, budgets = await submit(client, selection)
-        async with fitting_sandbox(selection, workload, service, options) as sandbox:
+        async with fitting_sandbox(selection, service, options) as sandbox:
             plan = make_plan(selection, workload, service, budgets, options, sandbox.kind)
             sources = await Sources.fetch(client, selection.namespace)
             plan.check_config(sources)
@@ -50,7 +52,7 @@ async def rehearse(
             plan = dataclasses.replace(plan, workload=await client.update(plan.workload))
             for budget in plan.budgets:
                 await client.update(budget)
-            host = NodeContext(
+            node = NodeContext(
                 client,
                 sandbox,
                 recorder,
@@ -60,17 +62,17 @@ async def rehearse(
                 mask=secrets.masker(plan, sources, options),
                 runs_exec=sandbox.kind != "process" or options.allow_exec,
             )
-            _record_setup(plan, options, host)
+            _record_setup(plan, options, node)
             if options.dataplane == "nftables":
                 async with kernel_rules(sandbox, plan, node_names(plan.size.nodes)) as kernel:
-                    await _perform(plan, options, host, kernel)
+                    await _run(plan, options, node, kernel)
             else:
-                await _perform(plan, options, host, None)
-            return Rehearsed(plan, host.mask)
+                await _run(plan, options, node, None)
+            return Rehearsal(plan, recorder.facts, node.mask)
 
 
-def _record_setup(plan: Plan, options: Options, host: NodeContext) -> None:
-    recorder, sandbox = host.recorder, host.sandbox
+def _record_setup(plan: Plan, options: Options, node: NodeContext) -> None:
+    recorder, sandbox = node.recorder, node.sandbox
     recorder.add(
         f.RunStarted(
             recorder.now(),
@@ -79,21 +81,21 @@ def _record_setup(plan: Plan, options: Options, host: NodeContext) -> None:
             min_sync_period=options.min_sync_period,
             rate=options.rate,
             clients=list(options.clients),
-            requests=[host.mask(str(target)) for target in options.targets],
+            requests=[node.mask(str(target)) for target in options.targets],
             sandbox=sandbox.kind,
             sandbox_reason=sandbox.reason,
-            notes=[*_way(options), *plan.notes],
+            notes=[*_route_notes(options), *plan.notes],
             not_modelled=[
-                *(gaps.of_engine(plan, host.engine) if host.engine else ()),
-                *gaps.not_modelled(plan, options, sandbox.kind),
+                *(not_modelled.of_engine(plan, node.engine) if node.engine else ()),
+                *not_modelled.describe(plan, options, sandbox.kind),
             ],
             event=options.event,
             nodes=plan.size.nodes,
             ingress_lag=options.ingress_lag,
-            published=host.published,
+            published=node.published,
         )
     )
-    if not host.runs_exec and (withheld := gaps.withheld_execs(plan.container)):
+    if not node.runs_exec and (withheld := not_modelled.withheld_execs(plan.container)):
         reason = f"the exec {' and '.join(withheld)} was not run, and may change the outcome"
         remedy = (
             "In the process sandbox it would act on this machine's own processes and files. If "
@@ -102,10 +104,10 @@ def _record_setup(plan: Plan, options: Options, host: NodeContext) -> None:
         recorder.add(f.InconclusiveReason(recorder.now(), "exec-not-run", reason, remedy))
 
 
-async def _perform(plan: Plan, options: Options, host: NodeContext, kernel: Kernel | None) -> None:
-    recorder, nodes = host.recorder, node_names(plan.size.nodes)
-    routing = Routing(plan, host, nodes if options.ingress_lag is None else [f.INGRESS])
-    script = Script(plan, options, host, routing)
+async def _run(plan: Plan, options: Options, node: NodeContext, kernel: Kernel | None) -> None:
+    recorder, nodes = node.recorder, node_names(plan.size.nodes)
+    routing = Routing(plan, node, nodes if options.ingress_lag is None else [f.INGRESS])
+    driver = RolloutDriver(plan, options, node, routing)
     config = Configure(
         epoch=recorder.now.epoch,
         host=plan.service.metadata.name,
@@ -120,20 +122,21 @@ async def _perform(plan: Plan, options: Options, host: NodeContext, kernel: Kern
         command=options.load_command,
     )
     flows = kernel.events if kernel else None
-    tables = {node: kernel.tables[node] if kernel else None for node in nodes}
+    tables = {name: kernel.tables[name] if kernel else None for name in nodes}
     try:
         # The load stops first, or the pods' end would count as losses.
         async with (
             background() as start,
-            running_cluster(host, routing.apply_rules, tables, _controllers(plan)) as cluster,
-            load_process(host.sandbox, config, script.on_reply, flows) as order,
+            running_cluster(node, routing.apply_rules, tables, _controllers(plan)) as cluster,
+            load_process(node.sandbox, config, driver.on_reply, flows) as send,
         ):
-            script.connect(order)
+            driver.connect(send)
             start(_notice_stalls(recorder))
-            await script.run(cluster)
-    except GiveUp as reason:
-        if reason.doubt:
-            recorder.add(reason.doubt)
+            await driver.run(cluster)
+    except LoadEnded:
+        pass
+    except Inconclusive as error:
+        recorder.add(error.as_fact(recorder.now()))
     except LoadDied as error:
         recorder.add(
             f.InconclusiveReason(
@@ -141,13 +144,13 @@ async def _perform(plan: Plan, options: Options, host: NodeContext, kernel: Kern
             )
         )
     except SandboxError as error:
-        broke = f"the sandbox broke: {host.mask(str(error)).rstrip('.')}"
+        broke = f"the sandbox broke: {node.mask(str(error)).rstrip('.')}"
         recorder.add(
             f.InconclusiveReason(recorder.now(), "sandbox-failed", broke, "Rehearse again.")
         )
 
 
-def _way(options: Options) -> list[str]:
+def _route_notes(options: Options) -> list[str]:
     if options.ingress_lag is not None:
         return [f"through an ingress that is {options.ingress_lag:g} s late"]
     return ["through real nftables rules"] if options.dataplane == "nftables" else []

@@ -1,4 +1,4 @@
-"""Keeps each view of where the pods are, and passes it on to the load."""
+"""Keeps each node's or the ingress's endpoint list, and passes it on to the load."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -11,25 +11,25 @@ from lagproof.rehearse.plan import Plan
 
 
 class Routing:
-    def __init__(self, plan: Plan, host: NodeContext, views: Sequence[str]) -> None:
+    def __init__(self, plan: Plan, node: NodeContext, views: Sequence[str]) -> None:
         self.ingress_lag = 0.0
-        self._host = host
+        self._node = node
         self._frontend = Frontend(plan.service.metadata.key, plan.port.port)
         self._local = plan.service.spec.internal_traffic_policy == "Local"
         self._views: dict[str, list[load.Backend]] = {view: [] for view in views}
-        self._order: Callable[[load.Command], None] = lambda _: None
+        self._send: Callable[[load.Command], None] = lambda _: None
 
-    def connect(self, order: Callable[[load.Command], None]) -> None:
+    def connect(self, send: Callable[[load.Command], None]) -> None:
         """The load has started, perhaps after the first rules were written."""
-        self._order = order
+        self._send = send
         for view, backends in self._views.items():
-            order(load.Route(backends, view))
+            send(load.Route(backends, view))
 
     async def apply_rules(self, node: str, table: Table) -> None:
         self._update(node, table.get(self._frontend, ()))
 
     def ready_changed(self, ready: Sequence[Destination]) -> None:
-        """An ingress follows the slices itself, and never falls back on a terminating pod."""
+        """An ingress watches EndpointSlices itself, and never falls back on a terminating pod."""
         asyncio.get_running_loop().call_later(self.ingress_lag, self._update, f.INGRESS, ready)
 
     def leads_to_just(self, pods: set[str]) -> bool:
@@ -39,9 +39,9 @@ class Routing:
         return all(view == pods for view in views)
 
     def _update(self, view: str, destinations: Iterable[Destination]) -> None:
-        locate, recorder = self._host.sandbox.locate, self._host.recorder
+        locate, recorder = self._node.sandbox.locate, self._node.recorder
         backends = [load.Backend(to.pod, *locate(to.ip, to.port), view) for to in destinations]
         if self._views.get(view, backends) != backends:  # The load may not use this view.
             self._views[view] = backends
-            self._order(load.Route(backends, view))
+            self._send(load.Route(backends, view))
             recorder.add(f.RulesSynced(recorder.now(), sorted(b.pod for b in backends), view))

@@ -1,4 +1,4 @@
-"""Fits many replicas on one machine without changing what their strategy or budget means."""
+"""Fits many replicas on one machine without changing what their strategy or PDB means."""
 
 import math
 
@@ -18,7 +18,9 @@ def scaled(spec: DeploymentSpec, replicas: int) -> DeploymentSpec:
     least, most = bounds(spec)
     unavailable = _missing(spec.replicas - least, spec.replicas, replicas)
     # One pod cannot be partly missing, and a rollout needs one of the two to move.
-    surge = math.ceil((most - spec.replicas) * replicas / spec.replicas) or int(not unavailable)
+    surge = math.ceil((most - spec.replicas) * replicas / spec.replicas)
+    if not surge and not unavailable:
+        surge = 1
     strategy = msgspec.structs.replace(
         spec.strategy, rolling_update=RollingUpdate(surge, unavailable)
     )
@@ -41,11 +43,12 @@ def scaled_budget(
         allowed = max(declared - amount(spec.min_available, declared, round_up=True), 0)
     else:
         return spec
-    allowed = allowed and max(_missing(allowed, declared, replicas), 1)
+    if allowed:
+        allowed = max(_missing(allowed, declared, replicas), 1)
     return msgspec.structs.replace(spec, min_available=None, max_unavailable=allowed)
 
 
 def _missing(count: int, declared: int, replicas: int) -> int:
     if count and count >= declared:
         return replicas
-    return count and min(max(1, count * replicas // declared), replicas - 1)
+    return min(max(1, count * replicas // declared), replicas - 1) if count else 0

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from lagproof.manifest import Document, ManifestError
 from lagproof.manifest.relations import LABELS, POD, Relations, of_kind, refuse_twins, together
 from lagproof.rehearse.options import Options
+from lagproof.workload.model import Workload
 
 _LISTED = 20
 
@@ -23,6 +25,10 @@ class Selection:
     @property
     def service(self) -> Document:
         return self.services[0]
+
+    @cached_property
+    def written(self) -> Workload:
+        return Workload(self.workload, [self.service])
 
     @property
     def namespace(self) -> str:
@@ -104,7 +110,7 @@ def _services(
         raise workload.error(
             at,
             problem,
-            f"Give its Service as well, or mend the selector: `{near.name}`, at "
+            f"Give its Service as well, or correct the selector: `{near.name}`, at "
             f"{near.where('spec', 'selector')}, selects {_pairs(near.get('spec', 'selector'))}.",
         )
     if wanted is not None and all(each.name != wanted for each in matching):

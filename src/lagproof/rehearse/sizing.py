@@ -8,8 +8,8 @@ from lagproof.kube import DaemonSet, Deployment, StatefulSet
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.scaling import MOST_REPLICAS, scaled, scaled_unavailable
 from lagproof.rehearse.selection import Selection
+from lagproof.rollout import Rollable
 
-Rollable = Deployment | StatefulSet | DaemonSet
 _SEVERAL_NODES = 3
 
 
@@ -21,11 +21,11 @@ class Size:
 
 
 def fit(workload: Rollable, selection: Selection, options: Options, notes: list[str]) -> Size:
-    """Changes `workload`, so that a restart replaces each of a number of pods that fit here."""
+    """Changes `workload`, so that its pods fit here and a restart replaces all of them."""
     _roll_by_itself(workload, notes if options.event == "rollout" else [])
     # One node is what the measured cases had, and a Deployment's rollout knows nothing of nodes.
-    alone = isinstance(workload, Deployment) and options.event == "rollout"
-    nodes = options.nodes or (1 if alone else _SEVERAL_NODES)
+    one_node = isinstance(workload, Deployment) and options.event == "rollout"
+    nodes = options.nodes or (1 if one_node else _SEVERAL_NODES)
     if isinstance(workload, DaemonSet):
         if options.event == "drain":
             raise selection.workload.error(

@@ -1,4 +1,4 @@
-"""Creates the user's objects, and turns the API server's objections into places in their files."""
+"""Creates the user's objects, and reports the API server's errors by file and line."""
 
 from contextlib import suppress
 from typing import Any
@@ -18,9 +18,9 @@ from lagproof.kube import (
 )
 from lagproof.manifest import Document, ManifestError, parse_path
 from lagproof.rehearse.selection import Selection
-from lagproof.rehearse.sizing import Rollable
+from lagproof.rollout import Rollable
 
-_REFUSED = "Mend it: Kubernetes would refuse it too."
+_REFUSED = "Correct it: Kubernetes would refuse it too."
 # All the load comes from one address, so these would send it to one pod.
 _AFFINITY = ("sessionAffinity", "sessionAffinityConfig")
 _VERSIONS = {
@@ -62,14 +62,14 @@ async def _create(client: Client, document: Document, namespace: str) -> Object:
     try:
         return await client.create(_as_new(document), namespace=namespace)
     except ApiError as error:
-        raise _objection(document, error) from None
+        raise _located(document, error) from None
     except msgspec.ValidationError as error:
         problem, _, field = str(error).partition(" - at ")
         raise document.error(parse_path(field.strip("`$")), f"{problem}.", _REFUSED) from None
 
 
 def _as_new(document: Document) -> Json:
-    """Without what ties a `kubectl get` dump to the cluster that it came from."""
+    """Without the fields that tie the output of `kubectl get` to its own cluster."""
     body = _without(document.data, "status")
     body["metadata"] = {"name": document.get("metadata", "name")}
     if document.kind == "Service":
@@ -86,7 +86,7 @@ def _without(block: Any, *keys: str) -> Any:
     return {key: value for key, value in block.items() if key not in keys}
 
 
-def _objection(document: Document, error: ApiError) -> ManifestError:
+def _located(document: Document, error: ApiError) -> ManifestError:
     # A value of the wrong type has no causes, but its message starts with its field.
     causes = (f"{cause.field}: {cause.message}" for cause in error.details.causes)
     first = next(causes, error.message).rstrip(".")

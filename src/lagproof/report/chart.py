@@ -13,7 +13,7 @@ from lagproof.report.text import output_of, printable
 from lagproof.report.timeline import timeline
 
 _MARGIN = 0.3  # Seconds shown around the run.
-_HISTORY = 40  # Moments of a pod; one in a crash loop has no end of them.
+_HISTORY = 40  # The most events shown for a pod. One in a crash loop has far more.
 
 
 def chart(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -34,9 +34,11 @@ class _Chart:
         pods = sorted(run.pods.values(), key=lambda pod: (pod.deleted, pod.added, pod.name))
         lanes = [self._lane(pod) for pod in pods]
         numbers = {pod.uid: number for number, pod in enumerate(pods)}
-        if strays := [request for request in run.requests if not request.pod]:
-            name = "all requests" if run.setup.live else "no pod to offer"
-            lanes.append({"name": name, "served": self._served(strays), "history": self._changes()})
+        if without_pod := [request for request in run.requests if not request.pod]:
+            name = "all requests" if run.setup.live else "no ready pod"
+            lanes.append(
+                {"name": name, "served": self._served(without_pod), "history": self._changes()}
+            )
         # Each text stands once, however many requests share it.
         words: defaultdict[str, int] = defaultdict(lambda: len(words))
         lost = [
@@ -44,7 +46,7 @@ class _Chart:
                 self._at(request.at),
                 self._at(request.ended),
                 numbers.get(request.pod or "", len(pods)),
-                *(words[text] for text in (cause, *_telling(request, run))),
+                *(words[text] for text in (cause, *_describe(request, run))),
             )
             for cause, requests in self._diagnosis.losses.items()
             for request in requests
@@ -68,7 +70,7 @@ class _Chart:
         return [later - earlier for earlier, later in pairwise((0, *times))]
 
     def _changes(self) -> list[tuple[float, str]]:
-        """What a request with no pod of its own is set beside."""
+        """The events to show beside a request whose pod is unknown."""
         changes = []
         for pod in self._run.pods.values():
             changes += [(fact.at, f"{pod.name} deleted") for fact in pod.all(f.PodDeleted)]
@@ -87,14 +89,14 @@ class _Chart:
             "name": printable(pod.name),
             "node": printable(added.node) if added and self._run.setup.nodes > 1 else "",
             "deleted": self._at(pod.deleted) if pod.deleted < NEVER else None,
-            "containers": [self._life(n, c) for n, c in {"": pod, **pod.others}.items()],
+            "containers": [self._container(n, c) for n, c in {"": pod, **pod.others}.items()],
             "routes": [self._route(pod, *view) for view in _views(self._run).items()],
             "served": self._served(pod.requests) if pod.requests else None,
             "history": history[:_HISTORY],
             "output": printable(output_of(pod)).rstrip(),
         }
 
-    def _life(self, name: str, container: Container) -> dict[str, Any]:
+    def _container(self, name: str, container: Container) -> dict[str, Any]:
         in_order = sorted(_phases(container), key=itemgetter(0))
         changes = [next(same) for _, same in groupby(in_order, key=itemgetter(1))]
         return {
@@ -115,7 +117,7 @@ class _Chart:
 
 
 def _times(run: Run) -> Iterator[float]:
-    """Of what is drawn. A request that timed out is drawn where it was sent."""
+    """The time of everything that is drawn. A request that timed out is drawn where it was sent."""
     yield run.setup.at + 1
     yield from (each.at if each.outcome == "timeout" else each.ended for each in run.requests)
     kinds = (
@@ -135,8 +137,8 @@ def _view_name(view: str, run: Run) -> str:
 
 
 def _views(run: Run) -> dict[str, History]:
-    """A real cluster's rules are not seen, only the slices that they follow."""
-    seen = {_view_name(name, run): view for name, view in run.views.items() if view.times[1:]}
+    """A real cluster's rules are not seen, only the EndpointSlices that they follow."""
+    seen = {_view_name(name, run): view for name, view in run.views.items() if len(view.times) > 1}
     return dict(sorted(seen.items())) or {"EndpointSlice": run.ready}
 
 
@@ -170,8 +172,8 @@ def _marks(container: Container) -> Iterator[tuple[float, str, str]]:
     yield from ((fact.at, "kill", "SIGKILL") for fact in container.all(f.Killed))
 
 
-def _telling(request: f.Request, run: Run) -> tuple[str, str, str, str, str]:
-    """What was asked, how it travelled, how it ended, the outcome, and the view that led it."""
+def _describe(request: f.Request, run: Run) -> tuple[str, str, str, str, str]:
+    """What was asked, how it travelled, how it ended, the outcome, and whose route it took."""
     known = request.target < len(run.setup.requests)
     asked = run.setup.requests[request.target] if known else "a request"
     way = f"from a {request.client} client"

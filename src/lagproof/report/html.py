@@ -9,17 +9,19 @@ import jinja2
 from markupsafe import Markup, escape
 
 from lagproof.diagnose import Diagnosis
+from lagproof.diagnose.registry import CAUSES
 from lagproof.recording.facts import CommandRan
 from lagproof.report import terminal
 from lagproof.report.chart import chart
-from lagproof.report.mending import Mending
+from lagproof.report.fix import FixResult
 from lagproof.report.text import output_of, printable
 
 
-def to_html(diagnosis: Diagnosis, mending: Mending | None = None) -> bytes:
-    """With `mending`, `diagnosis` is its last."""
-    runs = [mending.before, diagnosis] if mending and mending.after else [diagnosis]
+def to_html(diagnosis: Diagnosis, fixed: FixResult | None = None) -> bytes:
+    """With `fixed`, `diagnosis` is that of its last rehearsal."""
+    runs = [fixed.before, diagnosis] if fixed and fixed.after else [diagnosis]
     script = _part("timeline.js") + _part("story.js")
+    colours = (f'[data-cause="{each.name}"] {{ --cause: {each.colour}; }}\n' for each in CAUSES)
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -31,13 +33,13 @@ def to_html(diagnosis: Diagnosis, mending: Mending | None = None) -> bytes:
     page = environment.from_string(_part("report.html")).render(
         last=diagnosis,
         runs=runs,
-        mending=mending,
+        fixed=fixed,
         terminal=terminal,
         output_of=output_of,
         command_ran=diagnosis.run.first(CommandRan),
         # With no `<` left, nothing in the data can end its element.
         data=Markup(json.dumps([*map(chart, runs)], separators=(",", ":")).replace("<", "\\u003c")),
-        style=Markup(_part("report.css")),
+        style=Markup(_part("report.css") + "".join(colours)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -9,12 +9,10 @@ from rich.text import Text
 from lagproof.diagnose import Diagnosis, Finding
 from lagproof.diagnose.run import Pod
 from lagproof.recording.facts import CommandRan, DrainBlocked
-from lagproof.report.text import listed, output_of, pods, printable
+from lagproof.report.text import COLOURS, listed, output_of, pods, printable
 from lagproof.report.timeline import timeline
 
-_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
-_SEVERITIES = {"error": "red", "warning": "yellow", "note": "blue"}
-_MOMENTS = 24  # A pod in a crash loop has no end of them.
+_MOMENTS = 24  # The most lines of a timeline. A pod in a crash loop has far more.
 
 
 def summary(diagnosis: Diagnosis) -> str:
@@ -32,13 +30,13 @@ def show(diagnosis: Diagnosis, console: Console) -> None:
     page = Page(console)
     workload = diagnosis.run.workload
     page.heading(
-        (diagnosis.verdict.upper(), f"bold {_COLOURS[diagnosis.verdict]}"),
+        (diagnosis.verdict.upper(), f"bold {COLOURS[diagnosis.verdict]}"),
         (f"  {workload.kind} {workload.name}: {summary(diagnosis)}", "bold"),
     )
-    for doubt in diagnosis.doubts:
-        page.heading(("Cannot decide", "bold yellow"))
-        page.body(f"{doubt.reason[:1].upper()}{doubt.reason[1:]}.")
-        page.body(doubt.remedy, label="Fix: ")
+    for each in diagnosis.inconclusive:
+        page.heading(("Cannot decide", "bold yellow"), (f"  {each.code}", "dim"))
+        page.body(f"{each.reason[:1].upper()}{each.reason[1:]}.")
+        page.body(each.remedy, label="Fix: ")
     for finding in diagnosis.findings:
         show_finding(page, finding)
     if pod := pod_to_quote(diagnosis):
@@ -49,16 +47,16 @@ def show(diagnosis: Diagnosis, console: Console) -> None:
             ("Output of --load-command", "bold"), ("  its requests are not counted", "dim")
         )
         page.body(ran.output.rstrip() or "(none)")
-    if diagnosis.run.deleted_pods and (pod := diagnosis.telling_pod):
+    if diagnosis.run.deleted_pods and (pod := diagnosis.example_pod):
         _timeline(page, pod, diagnosis)
-    for title, text in measures(diagnosis):
+    for title, text in measurements(diagnosis):
         page.heading((title, "bold"))
         page.body(text)
     for title, items in scope(diagnosis).items():
         page.items(title, items)
 
 
-def measures(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
+def measurements(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
     """A title and a paragraph for each."""
     run, setup = diagnosis.run, diagnosis.run.setup
     if diagnosis.tolerated_lag is not None:
@@ -92,7 +90,7 @@ def scope(diagnosis: Diagnosis) -> dict[str, list[str]]:
         ]
         return {"Verified": [*done, *setup.notes], "Not seen": setup.not_modelled}
     done = [
-        f"{pods(workload.replicas)}{f' on {setup.nodes} nodes' * (setup.nodes > 1)}; "
+        f"{pods(workload.replicas)}{f' on {setup.nodes} nodes' if setup.nodes > 1 else ''}; "
         f"{', '.join(setup.requests)} at {setup.rate:g} a second, "
         f"from {listed(setup.clients)} clients",
         f"{setup.sandbox} sandbox: {setup.sandbox_reason}",
@@ -102,16 +100,16 @@ def scope(diagnosis: Diagnosis) -> dict[str, list[str]]:
 
 def show_finding(page: "Page", finding: Finding) -> None:
     page.heading(
-        (finding.cause, f"bold {_SEVERITIES[finding.severity]}"),
+        (finding.cause, f"bold {COLOURS[finding.severity]}"),
         (f"  {finding.lost:,} lost" if finding.lost else f"  {finding.severity}", "bold"),
-        ("  inferred", "dim") if finding.inferred else (f"  {finding.file}:{finding.line}", "cyan"),
+        ("  inferred", "dim") if finding.inferred else (f"  {finding.location}", "cyan"),
     )
     page.body(finding.message)
     page.body(finding.fix, label="Fix: ")
 
 
 def pod_to_quote(diagnosis: Diagnosis) -> Pod | None:
-    uids = [doubt.pod for doubt in diagnosis.doubts]
+    uids = [each.pod for each in diagnosis.inconclusive]
     uids += (request.pod for request in diagnosis.losses.get("unexplained", ()))
     return next((diagnosis.run.pods.get(uid) for uid in uids if uid), None)
 

@@ -1,4 +1,4 @@
-"""Users' text stays text: a pod's output or a name must not steer the terminal."""
+"""Small helpers for reports. A pod's output or a name must never control the terminal."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from lagproof.diagnose.run import Pod
 from lagproof.recording.facts import PodOutput
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+COLOURS |= {"error": "red", "warning": "yellow", "note": "blue"}
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    plain = _COLOUR.sub("", text.replace("\r\n", "\n"))
+    plain = _COLOUR_CODE.sub("", text.replace("\r\n", "\n"))
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 

@@ -1,4 +1,4 @@
-"""One pod's story, as moments in order."""
+"""What happened to one pod, in order of time."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,16 +20,16 @@ def timeline(pod: Pod, diagnosis: Diagnosis) -> tuple[str, list[Moment]]:
     others = [
         moment._replace(text=f"{name}: {moment.text}")
         for name, container in pod.others.items()
-        for moment in _life(container)
+        for moment in _container_events(container)
     ]
     moments = sorted(
-        (*_life(pod), *others, *_traffic(pod, diagnosis)), key=lambda moment: moment.at
+        (*_container_events(pod), *others, *_traffic(pod, diagnosis)), key=lambda moment: moment.at
     )
     return origin, [m._replace(at=m.at - start) for m in moments if m.lost or start <= m.at < NEVER]
 
 
-def _life(pod: Container) -> Iterator[Moment]:
-    plain: dict[type[f.Event], str] = {
+def _container_events(pod: Container) -> Iterator[Moment]:
+    plain: dict[type[f.Fact], str] = {
         f.PodAdded: "created",
         f.ContainerStarted: "process started",
         f.Killed: "SIGKILL",
@@ -48,7 +48,10 @@ def _life(pod: Container) -> Iterator[Moment]:
     for unhealthy in pod.all(f.Unhealthy):
         yield Moment(unhealthy.at, f"{unhealthy.check} check failed: {unhealthy.detail}")
     for signal in pod.all(f.SignalSent):
-        yield Moment(signal.at, signal.signal + (", with no handler" * (signal.handled is False)))
+        yield Moment(
+            signal.at,
+            f"{signal.signal}, with no handler" if signal.handled is False else signal.signal,
+        )
     for seen in pod.all(f.ExitSeen):
         yield Moment(seen.at, f"seen to have exited with {seen.code}")
     for warned in pod.all(f.Warned):
@@ -69,4 +72,4 @@ def _traffic(pod: Pod, diagnosis: Diagnosis) -> Iterator[Moment]:
         if times := [request.at for request in lost if request.pod == pod.uid]:
             how = "lost, cut" if cause == "stream-cut" else "lost, sent"
             text = f"{len(times)} {how} over the next {times[-1] - times[0]:.2f} s: {cause}"
-            yield Moment(times[0], text if times[1:] else f"1 lost: {cause}", lost=True)
+            yield Moment(times[0], text if len(times) > 1 else f"1 lost: {cause}", lost=True)

@@ -1,0 +1,45 @@
+"""`lagproof check`: reads the files, and reports what they alone show."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+from lagproof import manifest
+from lagproof.commands import outputs
+from lagproof.diagnose import check
+from lagproof.diagnose.verdict import Verdict
+from lagproof.manifest.files import STDIN
+from lagproof.manifest.image import read_image
+from lagproof.report.check import to_json, to_sarif, to_text
+
+
+def run(
+    paths: Sequence[str],
+    dockerfiles: Sequence[tuple[str | None, str]],
+    lag: float,
+    min_sync_period: float,
+    json_file: str | None,
+    sarif: str | None,
+    strict: bool,
+) -> Verdict:
+    documents = manifest.read(paths)
+    if not documents:  # As when `helm template` has failed, ahead of a pipe.
+        given = ", ".join(STDIN if path == "-" else path for path in paths)
+        raise manifest.ManifestError(given, "no Kubernetes object.", "Give the rendered manifests.")
+    built = [(name, read_image(file)) for name, file in dockerfiles]
+    result = check.check(documents, built, worst_lag=lag + min_sync_period, strict=strict)
+    inputs = {*paths, *(file for _, file in dockerfiles), *(each.file for each in documents)}
+    inputs.update(each.location.file for each in result.findings)
+    outputs.check({"--json": json_file, "--sarif": sarif}, inputs)
+    if json_file:
+        outputs.write(json_file, to_json(result))
+    if sarif:
+        outputs.write(sarif, to_sarif(result))
+    stream = sys.stderr if "-" in (json_file, sarif) else sys.stdout
+    width = min(shutil.get_terminal_size().columns, 100) if stream.isatty() else None
+    print(
+        to_text(result, width, coloured=stream.isatty() and not os.environ.get("NO_COLOR")),
+        file=stream,
+    )
+    return result.verdict

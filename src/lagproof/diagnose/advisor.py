@@ -1,0 +1,116 @@
+"""The remedies that several causes share. All commands choose and size them here."""
+
+import math
+from dataclasses import dataclass
+
+from lagproof.diagnose import remedies as r
+from lagproof.recording import facts as f
+from lagproof.workload import servers
+from lagproof.workload.command_lines import SHELLS
+
+MARGIN = 1  # Seconds added to each wait that a remedy proposes.
+STOP_PUBLISHING_UNREADY = r.ManifestChange(
+    "Remove publishNotReadyAddresses from this Service. Let peers use a second Service.",
+    "publishNotReadyAddresses",
+)
+
+
+def sleep_for(worst_lag: float) -> int:
+    return math.ceil(worst_lag + MARGIN)
+
+
+def grace_for(hook: float, longest_request: float) -> int:
+    return math.ceil(hook + longest_request + MARGIN)
+
+
+@dataclass(frozen=True)
+class Advisor:
+    workload: f.Workload
+    worst_lag: float
+    longest_request: float
+    event: f.EventKind = "rollout"
+
+    @property
+    def server(self) -> servers.Server:
+        """Older recordings hold only the program."""
+        return servers.named(
+            self.workload.server or servers.recognise([self.workload.program]).name
+        )
+
+    @property
+    def is_behind_shell(self) -> bool:
+        program = self.workload.program
+        return (
+            program in SHELLS or program.endswith(".sh")
+        ) and not self.workload.server_gets_signal
+
+    def sleep(self, lag: float = 0) -> int:
+        """Outlasts this lag and the assumed one, and is never the sleep that did not suffice."""
+        return max(sleep_for(max(lag, self.worst_lag)), (self.workload.sleep or 0) + MARGIN)
+
+    def delay(self, lag: float = 0, preface: str = "") -> list[r.Remedy]:
+        """Keeps the stop signal back until no route leads to the pod."""
+        seconds = self.sleep(lag)
+        text = {
+            None: f"Add `lifecycle: {{preStop: {{sleep: {{seconds: {seconds}}}}}}}` to the "
+            "container (before Kubernetes 1.30, an exec hook that sleeps).",
+            "sleep": f"Raise the preStop sleep to {seconds} s.",
+        }.get(
+            self.workload.pre_stop, f"Make the preStop hook wait {seconds} s before anything else."
+        )
+        return self.with_grace(r.PreStopSleep(preface + text, self.workload.container, seconds))
+
+    def with_grace(self, sleep: r.PreStopSleep) -> list[r.Remedy]:
+        fits = grace_for(sleep.seconds, self.longest_request) <= self.workload.grace
+        return [sleep] if fits else [sleep, self.longer_grace(sleep.seconds)]
+
+    def longer_grace(self, hook: float, *, at_least: bool = False) -> r.GracePeriod:
+        """With `at_least`, the hook was cut off after that long, so its full time is unknown."""
+        known = self.workload.hook_waits >= hook or not at_least
+        hook = max(hook if known else 2 * hook, self.workload.hook_waits)
+        seconds = max(grace_for(hook, self.longest_request), self.workload.grace + MARGIN)
+        rule = f"the preStop hook's whole duration plus {grace_for(0, self.longest_request)} s"
+        text = f"Raise terminationGracePeriodSeconds to {seconds if known else rule}."
+        return r.GracePeriod(text, seconds)
+
+    def exec_server(self) -> r.ExecServer:
+        text = "Start the server with `exec`, or without a shell, so that it gets the stop signal."
+        if self.server.is_launcher:
+            text = "Start the server itself, as in `node server.js`, so that it gets the signal."
+        return r.ExecServer(text, self.workload.container)
+
+    def act_on_signal(self) -> r.Remedy:
+        if self.is_behind_shell:
+            return self.exec_server()
+        text = (
+            "Handle the stop signal in the app: stop accepting, finish running requests, and exit."
+        )
+        return r.AppChange(text, "handle-signal")
+
+    def app_change(self, remedy: r.AppChange) -> r.AppChange:
+        """Points to the line of `lagproof.drain` that makes the change, if there is one."""
+        if not self.server.drain_helper:
+            return remedy
+        line = self.server.drain_helper.replace("DELAY", str(sleep_for(self.worst_lag)))
+        return r.AppChange(f"{remedy.text} From lagproof.drain, `{line}` does this.", remedy.change)
+
+    def keep_capacity(self) -> r.KeepCapacity:
+        """How to have enough ready pods at every moment."""
+        if self.event == "drain":
+            text = (
+                "Run two or more replicas, under a PodDisruptionBudget with `maxUnavailable: 1`: "
+                "an evicted pod is replaced only afterwards."
+            )
+            return r.KeepCapacity(text, "replicas")
+        if self.workload.kind == "StatefulSet":
+            text = (
+                "Add replicas, and keep `maxUnavailable` at 1: a StatefulSet stops each pod before "
+                "it starts the next."
+            )
+            return r.KeepCapacity(text, "replicas")
+        field = "strategy" if self.workload.kind == "Deployment" else "updateStrategy"
+        text = (
+            f"Use `{field}: {{type: RollingUpdate, rollingUpdate: {{maxSurge: 1, maxUnavailable: "
+            "0}}`, so that an old pod is stopped only once a new one is ready."
+        )
+        return r.KeepCapacity(text, "strategy")

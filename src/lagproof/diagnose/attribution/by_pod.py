@@ -1,0 +1,145 @@
+"""Gives a lost request its one cause, from what its connection and its pod were doing."""
+
+from lagproof.diagnose.attribution import CauseName
+from lagproof.diagnose.run import EXIT_NOTICE, Container, Pod, Run
+from lagproof.recording.facts import INGRESS, Request
+
+# If a connection closes this soon after a write, the two crossed and the request never ran.
+CROSSING = 0.01
+_FORWARDED = 0.05  # An engine's port forwarder usually passes a refusal on within this time.
+QUEUED = 0.25  # A request that takes this much more than twice the normal latency was queued.
+_BUSY = (429, 503)
+_OUTLIVED = 0.05  # Containers that are signalled together may exit this far apart by chance.
+
+
+def cause_of(request: Request, run: Run) -> CauseName:
+    if request.ended < run.rollout:
+        return "baseline"
+    if request.pod is None:
+        return "no-endpoints"
+    pod = run.pods[request.pod]
+    if pod.crash and pod.crash.at <= request.ended + EXIT_NOTICE:
+        return "unexplained"  # The rollout is not to blame; the finding names the crash.
+    if stopped_first(request, pod, run):
+        return "sidecar-stopped-first"
+    if request.outcome == "cut":
+        return "stream-cut" if request.ended >= pod.shutdown_started_at else "unexplained"
+    if request.ended >= pod.shutdown_started_at:
+        return _on_stopping_pod(request, pod, run)
+    if request.reused and request.unread:
+        return "stale-connection"
+    if pod.added >= run.rollout and request.at <= pod.first_served.get(request.target, request.at):
+        return "not-ready"
+    if _suggests_overload(request) and _was_short_of_pods(request, run):
+        return "overload"
+    return "unexplained"
+
+
+def stopped_first(request: Request, pod: Pod, run: Run) -> str | None:
+    """The other container whose stop lost this request, if one did."""
+    proxy = pod.others.get(run.workload.proxy_container)
+    if proxy and proxy.shutdown_started_at <= request.ended:
+        # The request reached the server in time, and was still running when the proxy exited.
+        abandoned = (
+            request.at < pod.shutdown_started_at
+            and request.status is None
+            and abs(proxy.exited - request.ended) < EXIT_NOTICE
+            and pod.exited > proxy.exited + _OUTLIVED
+        )
+        if abandoned or _stopped_before_server(proxy, pod, request):
+            return run.workload.proxy_container
+    # If a container that it calls has stopped, such as a database proxy, the server answers 5xx.
+    if (request.status or 0) >= 500:
+        stopped = [
+            (c.shutdown_started_at, n)
+            for n, c in pod.others.items()
+            if _stopped_before_server(c, pod, request)
+        ]
+        # The server's own preStop hook may have made it answer 503.
+        if stopped and (request.status != 503 or request.ended < pod.shutdown_started_at):
+            return min(stopped)[1]
+    return None
+
+
+def _stopped_before_server(other: Container, pod: Pod, request: Request) -> bool:
+    """A preStop hook mostly sleeps, so it counts as a stop only if the process exited in it."""
+    at = request.ended
+    quit_in_hook = other.shutdown_started_at <= at and other.exited < at + EXIT_NOTICE
+    return (other.signalled <= at or quit_in_hook) and at < pod.signalled
+
+
+def _on_stopping_pod(request: Request, pod: Pod, run: Run) -> CauseName:
+    shutdown_started_at = pod.shutdown_started_at
+    proxy_answered = _proxy_answered(request, run)
+    # A proxy in the pod hides whether the server read a request, so only the time can tell.
+    after_shutdown = request.at >= shutdown_started_at - (CROSSING if proxy_answered else 0)
+    waited = request.unread or request.outcome == "timeout"
+    if waited and not after_shutdown and _had_queue(pod, run) and _was_short_of_pods(request, run):
+        return "overload"  # With enough pods, it would have been served before the stop.
+    if not request.reused and _was_turned_away(request, pod, run, after_shutdown=after_shutdown):
+        return _misrouted(request, run)
+    if request.at <= pod.killed <= request.ended and (request.status is None or proxy_answered):
+        return "killed-at-deadline"
+    if request.reused:
+        brief = request.ended - request.at < CROSSING
+        if request.unread or (after_shutdown and (brief or _declined(request, run))):
+            # An ingress closes its connections to a pod when it drops that pod's route.
+            return _misrouted(request, run) if request.view == INGRESS else "stale-connection"
+    elif request.unread:  # It was still in the listener's queue.
+        return _misrouted(request, run)
+    if request.status is not None and request.status < 500:
+        return "unexplained"
+    if (
+        request.outcome == "timeout"
+        and shutdown_started_at - request.at > request.ended - shutdown_started_at
+    ):
+        # It spent most of its time waiting before the pod's shutdown began.
+        return "unexplained"
+    return "cut-in-flight"
+
+
+def _misrouted(request: Request, run: Run) -> CauseName:
+    """If no other pod was ready, an up-to-date route would have lost the request too."""
+    return "stale-route" if run.had_alternative(request) else "no-endpoints"
+
+
+def _was_turned_away(request: Request, pod: Pod, run: Run, *, after_shutdown: bool) -> bool:
+    if request.connection is None:
+        return True
+    if request.status is not None:
+        return after_shutdown and _declined(request, run)
+    if run.workload.proxy_container and request.at > pod.exited - CROSSING:
+        return after_shutdown  # The proxy accepted it, but the server had already exited.
+    # A forwarder may read the request, and then close because the pod refuses.
+    forwarded = run.setup.published and not _ran_until_exit(request, pod)
+    never_accepted = request.unread or request.outcome == "timeout" or forwarded
+    return never_accepted and after_shutdown and request.at > pod.accepted_until
+
+
+def _ran_until_exit(request: Request, pod: Pod) -> bool:
+    lasted = request.ended - request.at > _FORWARDED
+    return lasted and request.at < pod.exited < request.ended + EXIT_NOTICE
+
+
+def _declined(request: Request, run: Run) -> bool:
+    return request.status == 503 or _proxy_answered(request, run)
+
+
+def _proxy_answered(request: Request, run: Run) -> bool:
+    """A proxy in the pod answers 502 for a server that refuses or hangs up."""
+    return request.status == 502 and bool(run.workload.proxy_container)
+
+
+def _had_queue(pod: Pod, run: Run) -> bool:
+    limit = 2 * run.normal_latency + QUEUED
+    return any(min(r.ended, pod.shutdown_started_at) - r.at > limit for r in pod.requests)
+
+
+def _suggests_overload(request: Request) -> bool:
+    return request.outcome == "timeout" or request.status in _BUSY
+
+
+def _was_short_of_pods(request: Request, run: Run) -> bool:
+    """A queue outlasts the shortage that built it, so any earlier shortage counts."""
+    fewest, usual = run.fewest_routes(request)
+    return fewest < usual

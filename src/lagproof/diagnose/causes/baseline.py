@@ -1,0 +1,29 @@
+"""A request fails before the rollout has begun, so the rollout proves nothing."""
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.causes import Cause
+from lagproof.diagnose.evidence import Lost, RunEvidence
+from lagproof.diagnose.finding import Finding
+
+
+def _explain(evidence: RunEvidence, lost: Lost) -> Finding:
+    setup = evidence.run.setup
+    asked = ", ".join(sorted({setup.requests[request.target] for request in lost}))
+    text = "See the pod's output, and lower --rate if the pods cannot carry it."
+    if any(x.detail == "gRPC UNIMPLEMENTED" for x in lost):  # The name of a gRPC status.
+        text = "Name a method that the server has, as in --client grpc=/shop.Orders/Get."
+    elif any(x.client in ("websocket", "sse") and x.status in (200, 403, 404) for x in lost):
+        text = "Give the stream's own path, as in --client websocket=/chat or --client sse=/events."
+    elif any(x.status and x.status < 500 for x in lost):
+        text = (
+            "Choose a request that succeeds, with --request, --header and --body, or allow this "
+            "answer with --expect-status."
+        )
+    elif setup.sandbox in ("namespaces", "container"):
+        text += " If the app needs a database or the like on this machine, give --forward PORT."
+    message = f"{asked} fails with no rollout as well."
+    return Finding(setup.workload.locations.container, message, [r.Investigate(text)])
+
+
+_SUMMARY = "The request fails with no rollout as well."
+CAUSE = Cause("baseline", _SUMMARY, 130, _explain, _explain, colour="#b09400")

@@ -1,0 +1,124 @@
+"""The stop signal ends requests that are still running."""
+
+import json
+from collections.abc import Iterator
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.causes import Cause, signal_ignored
+from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding, error_if
+from lagproof.diagnose.run import NEVER
+from lagproof.recording import facts as f
+from lagproof.workload import images
+from lagproof.workload.model import Container
+
+_OUTWAIT = (
+    "If you cannot change the app, make the preStop sleep longer than the slowest request. This "
+    "does not help keep-alive clients. "
+)
+
+
+def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
+    run = evidence.run
+    message = "The server gave up running requests once it was told to stop."
+    stopped = [pod for pod in run.pods_of(lost) if pod.signalled <= pod.exited < NEVER]
+    if stopped:
+        quickest = min(pod.exited - pod.signalled for pod in stopped)
+        message += f" `{run.workload.program}` exited {quickest:.2f} s after the signal."
+    signal = next((pod.signal.signal for pod in stopped if pod.signal), None)
+    return Finding(run.workload.locations.command, message, _remedies(evidence, lost, signal))
+
+
+def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding:
+    workload = evidence.run.workload
+    message = "Running requests broke off as old pods stopped, before any deadline."
+    remedies = _remedies(evidence, lost, workload.stop_signal or "SIGTERM")
+    return Finding(workload.locations.command, message, remedies)
+
+
+def _remedies(evidence: RunEvidence, lost: Lost, signal: str | None) -> list[r.Remedy]:
+    advisor, server = evidence.advisor, evidence.advisor.server
+    if server.is_launcher or advisor.is_behind_shell:
+        return [advisor.exec_server()]
+    if signal and server.graceful_signals and signal not in server.graceful_signals:
+        return [_stop_signal(server.graceful_signals[0])]
+    text = (
+        "In the app: on the stop signal, stop accepting and let running requests finish; the "
+        f"longest took {advisor.longest_request:.2f} s."
+    )
+    change = r.AppChange(text, "finish-requests")
+    if any(request.reused for request in lost):
+        return [change]
+    return [change, *advisor.delay(advisor.worst_lag + advisor.longest_request, _OUTWAIT)]
+
+
+def _stop_signal(signal: str) -> r.StopSignal:
+    text = f"Put `STOPSIGNAL {signal}` in the Dockerfile: on that signal the server drains."
+    return r.StopSignal(text, signal)
+
+
+def _from_files(files: FileEvidence) -> Iterator[Finding]:
+    for container in files.workload.containers:
+        launch, shell = container.launch, container.launch.blocking_shell
+        if shell and shell.effect == "dies":
+            effect = "It exits on the signal, and the container ends with requests still running."
+            yield signal_ignored.shell_in_front(files, container, shell, effect)
+        elif launch.server.is_launcher and not _npm_script_execs(container):
+            message = (
+                f"`{launch.line.program}` gets the stop signal, and starts the server through a "
+                "shell. It can exit without the signal reaching the server, which cuts running "
+                "requests."
+            )
+            advisor = files.advisor(container)
+            delay = advisor.delay() if files.lacks_delay(container) else []
+            yield Finding(launch.line.location, message, [advisor.exec_server(), *delay])
+        elif files.serves(container) and not launch.relayed and not shell:
+            yield from _wrong_signal(container)
+
+
+def _npm_script_execs(container: Container) -> bool:
+    """Whether `npm start` or `npm run NAME` has a script that replaces its shell."""
+    words, package = container.launch.line.words, container.context.source("./package.json")
+    name = next((word for word in words[1:] if word not in ("run", "run-script")), "")
+    try:
+        script = json.loads(package.text if package else "")["scripts"][name]
+        return words[0].endswith("npm") and bool(script.split("&&")[-1].split()[0] == "exec")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return False
+
+
+def _wrong_signal(container: Container) -> Iterator[Finding]:
+    signal, server, hook = container.stop_signal, container.launch.server, container.hook
+    graceful, image = server.graceful_signals, container.image
+    if signal is None or (signal in graceful if graceful else signal != "SIGKILL"):
+        return
+    if hook.opaque or (hook.stops_server and hook.waits > hook.delays):
+        return  # The hook may drain the server, and wait until it has exited.
+    remedy = _stop_signal(graceful[0] if graceful else "SIGTERM")
+    certain = container.launch.line.certain or signal == "SIGKILL"
+    at, origin = container.launch.line.location, "the default"
+    if container.text("lifecycle", "stopSignal"):
+        at, origin, certain = (
+            container.locate("lifecycle", "stopSignal"),
+            "lifecycle.stopSignal",
+            False,
+        )
+        text = (
+            f"Set it to {remedy.signal}. It counts only where the ContainerStopSignals gate is on."
+        )
+        remedy = r.StopSignal(text, remedy.signal)
+    elif image and image.stop_signal:
+        at, origin = f.SourceLocation(image.file, image.stop_signal.line), "STOPSIGNAL"
+    elif signal != "SIGTERM":
+        origin = f"from `{images.repository(container.base_image)}`"
+    effect = "which ends running requests at once"
+    if signal != "SIGKILL":
+        program = container.launch.line.program
+        effect = f"but `{program}` lets running requests finish only on {' or '.join(graceful)}"
+    yield Finding(
+        at, f"The stop signal is {signal} ({origin}), {effect}.", [remedy], error_if(certain)
+    )
+
+
+_SUMMARY = "The stop signal ends requests that are still running."
+CAUSE = Cause("cut-in-flight", _SUMMARY, 20, _from_run, _from_cluster, _from_files, "#a23be0")

@@ -1,0 +1,80 @@
+"""SIGKILL ends a running request at the end of the grace period."""
+
+import math
+from collections.abc import Iterator
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.advisor import sleep_for
+from lagproof.diagnose.causes import Cause
+from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.run import KUBELET_MINIMUM_GRACE
+from lagproof.manifest.relations import POD
+from lagproof.workload.command_lines import quoted_program
+from lagproof.workload.model import locate
+
+_IGNORED = " It had not acted on the stop signal, so a longer grace period only delays the cut."
+
+
+def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
+    run, advisor = evidence.run, evidence.advisor
+    pod = run.pods_of(lost)[0]
+    hook = pod.pre_stop.at - pod.pre_stop.began if pod.pre_stop else 0
+    overran = pod.pre_stop is not None and pod.pre_stop.result == "overran"
+    message = (
+        f"SIGKILL came {pod.killed - pod.signalled:.1f} s after the stop signal, while requests "
+        f"were running; the longest needs {run.longest_request:.2f} s."
+    )
+    if hook >= 1:
+        message += f" preStop had used {hook:.0f} s of the {run.workload.grace} s grace period."
+    if not overran and any(each.ignored_signal for each in run.deleted_pods):
+        return Finding(run.workload.locations.grace, message + _IGNORED, [advisor.act_on_signal()])
+    # Rounded down to a tenth, since the start of the hook's process is not part of its wait.
+    hook = math.floor(hook * 10) / 10
+    remedy = advisor.longer_grace(
+        hook if overran else max(hook, sleep_for(run.worst_lag)), at_least=overran
+    )
+    return Finding(run.workload.locations.grace, message, [remedy])
+
+
+def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding:
+    workload, advisor = evidence.run.workload, evidence.advisor
+    message = (
+        f"Running requests broke off as the {workload.grace} s grace period ran out, and "
+        f"{len(evidence.timing.killed)} old pods exited with 137, as from SIGKILL."
+    )
+    if evidence.timing.signal_was_ignored:
+        return Finding(workload.locations.grace, message + _IGNORED, [advisor.act_on_signal()])
+    known = workload.pre_stop in (None, "sleep") or workload.hook_waits
+    remedy = advisor.longer_grace(0 if known else workload.grace, at_least=not known)
+    return Finding(workload.locations.grace, message, [remedy])
+
+
+def _from_files(files: FileEvidence) -> Iterator[Finding]:
+    grace = files.workload.grace
+    at = locate(files.workload.document, *POD, "terminationGracePeriodSeconds")
+    for container in filter(files.serves, files.workload.containers):
+        hook, timeout = container.hook, container.launch.timeout
+        if hook.waits and hook.waits >= grace:
+            continue  # That is `prestop-failed`.
+        left, budget = grace - hook.waits, f"The grace period is {grace} s"
+        if hook.waits:
+            budget = f"The preStop hook leaves {left:g} s of the {grace} s grace period"
+        sleep = sleep_for(files.worst_lag) if files.lacks_delay(container) else 0
+        remedies: list[r.Remedy] = [files.advisor(container).longer_grace(sleep)]
+        if timeout and (timeout.seconds or 0) > max(left, KUBELET_MINIMUM_GRACE):
+            source = f"{timeout.flag}, by default" if timeout.is_default else timeout.flag
+            message = (
+                f"{budget}, but {quoted_program(container.launch.line.program)} drains for up to "
+                f"{timeout.seconds:g} s ({source}). SIGKILL would end a slow request, and the "
+                "server's own clean-up."
+            )
+            remedies.append(r.ServerSetting(f"Or lower {timeout.flag}.", timeout.flag))
+            yield Finding(at, message, remedies)
+        elif left < KUBELET_MINIMUM_GRACE:
+            effect = f"SIGKILL ends any request that runs {KUBELET_MINIMUM_GRACE} s past the signal"
+            yield Finding(at, f"{budget}, so {effect}.", remedies)
+
+
+_SUMMARY = "The grace period is too short for the server to drain."
+CAUSE = Cause("killed-at-deadline", _SUMMARY, 30, _from_run, _from_cluster, _from_files, "#a0561c")

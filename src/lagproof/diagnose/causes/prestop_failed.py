@@ -1,0 +1,115 @@
+"""The preStop hook fails, or is still running at the end of the grace period."""
+
+import math
+from collections.abc import Iterator
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.advisor import Advisor, sleep_for
+from lagproof.diagnose.causes import Cause
+from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding, error_if
+from lagproof.diagnose.run import KUBELET_MINIMUM_GRACE, NEVER
+from lagproof.recording import facts as f
+from lagproof.workload import images
+from lagproof.workload.command_lines import quoted_program
+from lagproof.workload.model import Container
+
+_LEFT_TO_DRAIN = f"which leaves the server {KUBELET_MINIMUM_GRACE} s to drain"
+
+
+def _sleep_instead(
+    advisor: Advisor, container: str, how: str = "Correct the hook."
+) -> list[r.Remedy]:
+    seconds = max(sleep_for(advisor.worst_lag), math.ceil(advisor.workload.hook_waits))
+    text = (
+        f"{how} To wait, `sleep: {{seconds: {seconds}}}` needs no program (from Kubernetes 1.30)."
+    )
+    return advisor.with_grace(r.PreStopSleep(text, container, seconds))
+
+
+def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
+    run, workload, advisor = evidence.run, evidence.run.workload, evidence.advisor
+    hooks = (each.pre_stop for pod in run.deleted_pods for each in (pod, *pod.others.values()))
+    hook = next((h for h in hooks if h and h.result in ("failed", "overran")), None)
+    if hook is None:
+        return None
+    if hook.result == "overran":
+        message = (
+            f"The preStop hook was still running when the {workload.grace} s grace period ended, "
+            f"{_LEFT_TO_DRAIN}."
+        )
+        remedies: list[r.Remedy] = [advisor.longer_grace(workload.grace, at_least=True)]
+    else:
+        message = (
+            f"The preStop hook failed after {hook.at - hook.began:.2f} s, and the stop signal "
+            f"followed at once: {hook.detail}"
+        )
+        remedies = _sleep_instead(advisor, hook.container or workload.container)
+    others = (other.location for other in workload.others if other.name == hook.container)
+    at = next(others, workload.locations.pre_stop)
+    return Finding(at, message, remedies, error_if(evidence.losses))
+
+
+def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding | None:
+    workload, advisor = evidence.run.workload, evidence.advisor
+    failed = [
+        stop
+        for stop in evidence.timing.stops
+        if any(event.reason == "FailedPreStopHook" for event in stop.pod.all(f.Warned))
+    ]
+    if not failed:
+        return None
+    message = f"The kubelet reported FailedPreStopHook for {len(failed)} old pods."
+    remedies = _sleep_instead(advisor, workload.container)
+    if all(stop.deadline < NEVER for stop in failed):
+        message += " Each ran until SIGKILL, so the hook may have outlasted the grace period."
+        remedies = [advisor.longer_grace(workload.grace, at_least=True)]
+    return Finding(workload.locations.pre_stop, message, remedies, error_if(evidence.losses))
+
+
+def failure(files: FileEvidence, container: Container) -> Finding | None:
+    """The finding, if the files show that the container's hook cannot run."""
+    hook, at, context = container.hook, container.locate("lifecycle", "preStop"), container.context
+    how, problem, certain = "Correct the hook.", hook.broken, True
+    if problem and hook.action == "exec":
+        how = "Give each word as an item, or a whole script after `sh -c`."
+    for program in hook.needs:
+        paths = context.paths(program)
+        lacks = images.lacks(container.base_image, container.image, paths)
+        if lacks and not problem and not any(map(context.is_mounted, paths)):
+            # A shell that was copied in may have the later programs built in.
+            certain = lacks == "surely" and program == hook.needs[0]
+            problem = (
+                f"The preStop hook needs {quoted_program(program)}, and this "
+                f"`{images.repository(container.base_image)}` image "
+                f"{'has' if certain else 'probably has'} none"
+            )
+    if not problem:
+        return None
+    message = f"{problem}. The hook fails, and the stop signal follows at once."
+    remedies = _sleep_instead(files.advisor(container), container.name, how)
+    return Finding(at, message, remedies, error_if(certain))
+
+
+def _from_files(files: FileEvidence) -> Iterator[Finding]:
+    for container in files.workload.containers:
+        hook, grace = container.hook, files.workload.grace
+        if finding := failure(files, container):
+            yield finding
+        elif hook.waits and hook.waits >= grace:
+            effect = _LEFT_TO_DRAIN
+            if hook.action == "sleep" and hook.waits > grace:
+                effect = "and Kubernetes refuses a pod whose sleep is longer than that"
+            message = (
+                f"The preStop hook waits {hook.waits:g} s of a {grace} s grace period, {effect}."
+            )
+            remedy: r.Remedy = r.ManifestChange("Make the hook's sleep end.", "preStop")
+            if math.isfinite(hook.waits):
+                remedy = files.advisor(container).longer_grace(hook.waits)
+            yield Finding(container.locate("lifecycle", "preStop"), message, [remedy], "error")
+
+
+_SUMMARY = "The preStop hook fails, or outlasts the grace period."
+CAUSE = Cause(
+    "prestop-failed", _SUMMARY, 60, _from_run, _from_cluster, _from_files, shows_without_loss=True
+)

@@ -1,0 +1,113 @@
+"""The server does not get the stop signal, or does not act on it, and runs until SIGKILL."""
+
+from collections.abc import Iterator
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose import streams
+from lagproof.diagnose.causes import Cause
+from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding, error_if
+from lagproof.workload.command_lines import quoted_program
+from lagproof.workload.launch import BlockingShell
+from lagproof.workload.model import Container
+
+_NOT_ALONE = (
+    "Do not do that alone: the ignored signal is all that keeps the pod serving while routes still "
+    "lead to it. "
+)
+
+
+def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
+    run, advisor = evidence.run, evidence.advisor
+    pod = next((each for each in run.deleted_pods if each.ignored_signal), None)
+    if pod is None or pod.signal is None:
+        return None
+    message = (
+        f"`{run.workload.program}` went on after {pod.signal.signal}, until SIGKILL "
+        f"{pod.killed - pod.signalled:.0f} s later."
+    )
+    if pod.signal.handled is False:
+        message += " It has no handler, and the kernel discards such a signal for PID 1."
+    if advisor.is_behind_shell and run.setup.sandbox == "container":
+        message += ' In a Dockerfile, only the form `CMD ["server", "arg"]` runs with no shell.'
+    delay = advisor.delay(preface=_NOT_ALONE) if pod.signalled - pod.deleted < run.worst_lag else []
+    cost = "killed-at-deadline" in evidence.losses or streams.held_until_kill(pod)
+    remedies = [advisor.act_on_signal(), *delay]
+    return Finding(run.workload.locations.command, message, remedies, error_if(cost))
+
+
+def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding | None:
+    workload, advisor = evidence.run.workload, evidence.advisor
+    if not evidence.timing.signal_was_ignored:
+        return None
+    message = (
+        f"{len(evidence.timing.killed)} old pods ran until SIGKILL, long after this load's "
+        "requests would have finished."
+    )
+    remedies = [advisor.act_on_signal(), *([] if workload.sleep else advisor.delay(0, _NOT_ALONE))]
+    cost = "killed-at-deadline" in evidence.losses
+    return Finding(workload.locations.command, message, remedies, error_if(cost))
+
+
+def _from_files(files: FileEvidence) -> Iterator[Finding]:
+    until = f"the server runs on until SIGKILL, {files.workload.grace} s after the deletion."
+    effects = {
+        "ignores": f"As PID 1 it ignores the signal, and {until}",
+        "defers": f"Its trap waits for the running command, so {until}",
+    }
+    for container in files.workload.containers:
+        launch, shell = container.launch, container.launch.blocking_shell
+        program = quoted_program(launch.line.program)
+        if shell and shell.effect in effects:
+            yield shell_in_front(files, container, shell, effects[shell.effect])
+        elif launch.pid_1 and launch.server.ignores_sigterm_as_pid_1:
+            if container.stop_signal in ("SIGTERM", None):
+                message = f"{program} has no handler, so as PID 1 it ignores SIGTERM: {until}"
+                text = "Use a server that drains, such as nginx or uvicorn, with a preStop sleep."
+                certain = launch.line.certain and _depends_on_signal(files, container)
+                remedy = r.AppChange(text, "handle-signal")
+                yield Finding(launch.line.location, message, [remedy], error_if(certain))
+        elif launch.unread and files.serves(container):
+            message = (
+                f"{program} runs a script that could not be "
+                f"{'followed' if container.image else 'read'}. Unless that ends in `exec`, the "
+                "server does not get the signal."
+            )
+            text = "Look at how the script starts the server."
+            if not container.image:
+                text = "Give --dockerfile, so that the script is checked."
+            yield Finding(launch.line.location, message, [r.Investigate(text)], "note")
+
+
+def _depends_on_signal(files: FileEvidence, container: Container) -> bool:
+    return files.serves(container) and not (container.hook.opaque or container.hook.stops_server)
+
+
+def shell_in_front(
+    files: FileEvidence, container: Container, blocking: BlockingShell, effect: str
+) -> Finding:
+    line, shell, advisor = container.launch.line, blocking.shell, files.advisor(container)
+    subject = f"`{shell.name}`" + (", which runs this script," if shell.source else "")
+    if line.shell_form and shell.inline:
+        subject = f"Shell form starts `{shell.name}`, which"
+    message = (
+        f"{subject} {'stays' if blocking.certain else 'may stay'} in front of the server. {effect}"
+    )
+    if shell.name == "sh" and shell.inline and not blocking.certain:
+        message += " Whether it stays depends on the image's `sh`: dash always does."
+    if container.image_signal not in ("SIGTERM", None):
+        message += f" The image's stop signal is {container.image_signal}."
+    remedies: list[r.Remedy] = [advisor.exec_server()]
+    if blocking.effect == "defers":
+        text = "Start the server with `exec`, or with `&` and then `wait`."
+        remedies = [r.ExecServer(text, container.name)]
+    if blocking.effect != "dies" and files.lacks_delay(container):
+        remedies += advisor.delay(preface=_NOT_ALONE)
+    certain = blocking.certain and _depends_on_signal(files, container)
+    return Finding(line.location, message, remedies, error_if(certain))
+
+
+_SUMMARY = "The server does not get the stop signal, and runs until SIGKILL."
+CAUSE = Cause(
+    "signal-ignored", _SUMMARY, 50, _from_run, _from_cluster, _from_files, shows_without_loss=True
+)

@@ -1,0 +1,147 @@
+"""A route outlives the pod that it leads to."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.advisor import STOP_PUBLISHING_UNREADY
+from lagproof.diagnose.causes import Cause, prestop_failed, sidecar_stopped_first
+from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.run import Run
+from lagproof.manifest import Document
+from lagproof.recording import facts as f
+from lagproof.workload.model import Container, locate
+
+_AWS_TARGET_TYPE = "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type"
+_SYNC_TIME = 0.1  # A route outlasts the worst lag by the time of a sync, which MARGIN covers.
+
+
+def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
+    run, locations = evidence.run, evidence.run.workload.locations
+    if not lost:
+        return _gap_with_no_loss(evidence)
+    message = "New connections went to old pods that no longer served them."
+    if locations.publishes_unready:
+        return Finding(locations.publishes_unready, message, [STOP_PUBLISHING_UNREADY])
+    routed = max(
+        min(run.routed_until(p), run.requests[-1].at) - p.deleted for p in run.pods_of(lost)
+    )
+    message += (
+        f" A pod stopped as soon as {evidence.tolerated_lag or 0:.2f} s after its deletion, and "
+        f"routes led to one for {routed:.2f} s. {_whose_list(run, lost)}"
+    )
+    remedies = evidence.advisor.delay(routed - _SYNC_TIME)
+    if not all(run.ready.during(run.rollout, lost[-1].at)):
+        message += " Old pods stay in the routes for as long as no new one is ready."
+        remedies.append(evidence.advisor.keep_capacity())
+    through_ingress = lost[0].view == f.INGRESS
+    return Finding(
+        locations.pre_stop, message, remedies, view="ingress" if through_ingress else "proxy"
+    )
+
+
+def _gap_with_no_loss(evidence: RunEvidence) -> Finding | None:
+    run, tolerated = evidence.run, evidence.tolerated_lag
+    # With these, requests did fall in the gap, or it was not the server that had stopped.
+    explained = evidence.losses.keys() & {"no-endpoints", "overload", "sidecar-stopped-first"}
+    if tolerated is None or tolerated >= run.worst_lag or explained:
+        return None
+    view: Literal["proxy", "ingress"] = (
+        "ingress" if run.setup.ingress_lag == run.worst_lag else "proxy"
+    )
+    message = (
+        f"A pod stopped serving new connections {tolerated:.2f} s after its deletion, and the "
+        f"{view} can lead to it for {run.worst_lag:g} s. This time no request fell in the gap."
+    )
+    return Finding(run.workload.locations.pre_stop, message, evidence.advisor.delay(), view=view)
+
+
+def _whose_list(run: Run, lost: Lost) -> str:
+    if lost[0].view == f.INGRESS:
+        return "The stale endpoint list was the ingress's, which no kube-proxy setting changes."
+    nodes = ", ".join(f"{node} ({n})" for node, n in sorted(Counter(x.view for x in lost).items()))
+    return (
+        f"The stale endpoint list was kube-proxy's{f', on {nodes}' if run.setup.nodes > 1 else ''}."
+    )
+
+
+def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:
+    locations, stops = evidence.run.workload.locations, evidence.timing.stops
+    if not lost:
+        return None
+    message = "New connections failed from the moment that old pods could stop."
+    if locations.publishes_unready:
+        return Finding(locations.publishes_unready, message, [STOP_PUBLISHING_UNREADY])
+    # A request's pod is unknown, so take the one that was deleted last: that is a lower bound.
+    lag = max(
+        min((x.at - stop.pod.deleted for stop in stops if stop.earliest <= x.at), default=0)
+        for x in lost
+    )
+    message += (
+        f" Routes led to one for at least {lag:.2f} s after its deletion; `lagproof measure` tells "
+        "how long they can in this cluster."
+    )
+    return Finding(locations.pre_stop, message, evidence.advisor.delay(lag))
+
+
+def _from_files(files: FileEvidence) -> Iterator[Finding]:
+    for container in files.workload.containers:
+        # A native sidecar is signalled only once the other containers have ended.
+        early = not container.is_init and container.hook.delays < files.worst_lag
+        if (
+            early
+            and files.serves(container)
+            and not (
+                prestop_failed.failure(files, container)
+                or sidecar_stopped_first.server_that_outlives(files, container)
+            )
+        ):
+            yield _short_hook(files, container)
+    for service in files.workload.services:
+        yield from _of_service(service)
+
+
+def _short_hook(files: FileEvidence, container: Container) -> Finding:
+    hook, at = container.hook, container.locate("lifecycle", "preStop")
+    routes = f"routes can lead to the pod for {files.worst_lag:g} s after its deletion"
+    if hook.opaque:
+        message = f"The files do not tell how long the preStop hook takes, and {routes}."
+        text = "Make sure that the pod serves for that long; `lagproof rehearse` measures it."
+        return Finding(at, message, [r.Investigate(text)], "note")
+    if hook.action is None:
+        problem = f"Container `{container.name}` has no preStop hook, so the signal comes at once"
+    elif hook.delays:
+        problem = f"The preStop hook waits {hook.delays:g} s"
+    elif hook.stops_server:
+        problem = "The preStop hook stops the server before it waits"
+    else:
+        problem = "The preStop hook returns without waiting"
+    message = f"{problem}, but {routes}. Unless the app waits by itself, new connections fail."
+    return Finding(at, message, files.advisor(container).delay())
+
+
+def _of_service(service: Document) -> Iterator[Finding]:
+    if service.get("spec", "publishNotReadyAddresses") is True:
+        message = (
+            f"With publishNotReadyAddresses, Service `{service.name}` routes to every pod from its "
+            "start until it has ended. No probe and no hook can help."
+        )
+        at = locate(service, "spec", "publishNotReadyAddresses")
+        yield Finding(at, message, [STOP_PUBLISHING_UNREADY], about=service)
+    local = service.get("spec", "externalTrafficPolicy") == "Local"
+    ip_targets = service.get("metadata", "annotations", _AWS_TARGET_TYPE) == "ip"
+    if service.get("spec", "type") == "LoadBalancer" and (local or ip_targets):
+        message = (
+            f"With {'externalTrafficPolicy: Local' if local else 'IP targets'}, the load balancer "
+            f"of `{service.name}` keeps its own endpoint list. That adds a lag of its own, often "
+            "far longer than kube-proxy's."
+        )
+        text = "Give --lag the time that it takes to drop a target, and size the sleep by that."
+        at = locate(service, "spec", "externalTrafficPolicy" if local else "type")
+        yield Finding(at, message, [r.Investigate(text)], "note", about=service)
+
+
+_SUMMARY = "New connections go to a pod that has stopped serving them."
+CAUSE = Cause("stale-route", _SUMMARY, 10, _from_run, _from_cluster, _from_files, "#e0303f", True)

@@ -1,0 +1,34 @@
+"""The evidence fits no other cause, or several equally well."""
+
+from collections import Counter
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.causes import Cause
+from lagproof.diagnose.evidence import ClusterEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding
+
+
+def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
+    run, message = evidence.run, "The evidence fits no known cause."
+    if crashes := [pod.crash.description for pod in run.pods_of(lost) if pod.crash]:
+        message = f"No step of the rollout lost these: {'; '.join(crashes)}."
+    text = "Look at the pod's output, and at these requests in a recording (--record)."
+    return Finding(run.workload.locations.container, message, [r.Investigate(text)])
+
+
+def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding:
+    timing = evidence.timing
+    ties = Counter(" and ".join(timing.ties[x]) for x in lost if x in timing.ties)
+    parts = [f"{count} fit {causes} alike." for causes, count in ties.most_common()]
+    if rest := len(lost) - ties.total():
+        parts.append(f"{rest} fit no step of the rollout.")
+    if crashes := list(dict.fromkeys(each for x in lost for each in timing.crashes_near(x))):
+        parts.append(f"Meanwhile {'; '.join(crashes[:3])}.")
+    if timing.still_failing:
+        parts.append("Requests were still failing when the run ended.")
+    remedy = r.Investigate("See the pods' logs. `lagproof rehearse` sees each request's pod.")
+    return Finding(evidence.run.workload.locations.container, " ".join(parts), [remedy])
+
+
+_SUMMARY = "Requests were lost for no known reason."
+CAUSE = Cause("unexplained", _SUMMARY, 140, _from_run, _from_cluster)

@@ -1,0 +1,137 @@
+"""Puts together what the files alone show of every workload, and decides."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from lagproof.diagnose.evidence import FileEvidence
+from lagproof.diagnose.finding import Finding, Severity
+from lagproof.diagnose.registry import CAUSES, findings_in_files
+from lagproof.diagnose.verdict import Verdict
+from lagproof.manifest import Document, check_spelling
+from lagproof.manifest.image import Image
+from lagproof.manifest.relations import LABELS, POD, Relations, of_kind, refuse_twins
+from lagproof.manifest.spelling import check_budget
+from lagproof.workload.dockerfiles import assign_images
+from lagproof.workload.model import Workload
+from lagproof.workload.roles import carries_requests
+
+IGNORE = "lagproof/ignore"
+_RELATED = ("Deployment", "StatefulSet", "DaemonSet", "Service", "PodDisruptionBudget")
+_OTHER_WORKLOADS = ("Rollout", "DeploymentConfig", "CloneSet")
+BuiltImages = Sequence[tuple[str | None, Image]]  # Each with the name, if any, that the user gave.
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    verdict: Verdict
+    findings: list[Finding]
+    workloads: int
+    silenced: int
+    unchecked: dict[str, list[str]]  # Each reason, with the workloads that it holds for.
+
+
+def check(
+    documents: Sequence[Document],
+    built: BuiltImages = (),
+    *,
+    worst_lag: float,
+    strict: bool = False,
+) -> CheckResult:
+    related = of_kind(documents, *_RELATED, "HorizontalPodAutoscaler", "ScaledObject")
+    for document in of_kind(related, "Deployment", "StatefulSet", "DaemonSet"):
+        check_spelling(document)
+    for document in of_kind(related, "PodDisruptionBudget"):
+        check_budget(document)
+    relations = Relations(refuse_twins(related))
+    evidence = _evidence(relations, built, worst_lag, bool(of_kind(related, "Service")))
+    findings, silenced = [], 0
+    for files in evidence:
+        document = files.workload.document
+        ignored = _ignored(document) | _ignored(document, "spec", "template")
+        for each in findings_in_files(files):
+            if each.cause in ignored or (each.about and each.cause in _ignored(each.about)):
+                silenced += 1
+            else:
+                findings.append(each)
+    findings.sort(key=lambda f: (get_args(Severity).index(f.severity), f.location))
+    failing = ("error", "warning") if strict else ("error",)
+    verdict: Verdict = "fail" if any(f.severity in failing for f in findings) else "pass"
+    if strict and not evidence:
+        verdict = "inconclusive"
+    unchecked = _unchecked(documents, relations, evidence)
+    return CheckResult(verdict, findings, len(evidence), silenced, unchecked)
+
+
+def _is_whole(workload: Document) -> bool:
+    """A kustomize patch has the kind and name of its workload, and only some of its fields."""
+    containers = workload.entries(*POD, "containers")
+    return bool(containers and (workload.get("spec", "selector") or workload.get(*LABELS)))
+
+
+def _evidence(
+    relations: Relations, built: BuiltImages, worst_lag: float, services_given: bool
+) -> list[FileEvidence]:
+    evidence = []
+    for document in filter(_is_whole, relations.workloads):
+        services = list(filter(carries_requests, relations.services(document)))
+        # If no Service was given at all, each workload is taken to have one.
+        gets_requests = bool(services) or not services_given
+        evidence.append(
+            FileEvidence(Workload(document, services), relations, worst_lag, gets_requests)
+        )
+    if not built:
+        return evidence
+    containers = [each for files in evidence for each in files.workload.containers]
+    serving = {c for files in evidence for c in files.workload.containers if files.serves(c)}
+    assigned = assign_images(built, containers, serving)
+
+    def with_images(workload: Workload) -> Workload:
+        return replace(
+            workload, images={c.path: assigned[c] for c in workload.containers if c in assigned}
+        )
+
+    return [replace(files, workload=with_images(files.workload)) for files in evidence]
+
+
+def _ignored(document: Document, *block: str) -> set[str]:
+    at, known = (*block, "metadata", "annotations", IGNORE), [cause.name for cause in CAUSES]
+    names = re.findall(r"[^\s,]+", document.text(*at))
+    for name in names:
+        if name not in known:
+            near = difflib.get_close_matches(name, known, n=1)
+            checked = ", ".join(cause.name for cause in CAUSES if cause.from_files)
+            remedy = f"Write `{near[0]}`." if near else f"List any of {checked}."
+            raise document.error(at, f"`{IGNORE}` names a cause that does not exist.", remedy)
+    return set(names)
+
+
+def _unchecked(
+    documents: Sequence[Document], relations: Relations, evidence: list[FileEvidence]
+) -> dict[str, list[str]]:
+    containers = [(files, each) for files in evidence for each in files.workload.containers]
+    reasons = {
+        "routes, readiness and strategy, as no Service in these files sends them requests": [
+            files.workload.document for files in evidence if not files.roles
+        ],
+        "the Service, which was not given; they were taken to have one": [
+            e.workload.document for e in evidence if e.roles and not e.workload.services
+        ],
+        "the image's PID 1, stop signal and programs, which are unknown without --dockerfile": [
+            c.workload.document for files, c in containers if files.serves(c) and not c.image
+        ],
+        "the command, which comes from the base image": [
+            c.workload.document for _, c in containers if c.image and not c.command_line.words
+        ],
+        "patches, which must be rendered first": [
+            w for w in relations.workloads if not _is_whole(w)
+        ],
+        "kinds other than Deployment, StatefulSet and DaemonSet": [
+            each
+            for each in documents
+            if each.kind in _OTHER_WORKLOADS or "knative" in str(each.get("apiVersion"))
+        ],
+    }
+    return {why: [d.name for d in dict.fromkeys(found)] for why, found in reasons.items() if found}

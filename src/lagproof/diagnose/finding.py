@@ -1,0 +1,34 @@
+"""One cause, as it showed in one workload."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from lagproof.diagnose.remedies import Remedy
+from lagproof.manifest import Document
+from lagproof.recording.facts import SourceLocation
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    location: SourceLocation
+    message: str
+    remedies: Sequence[Remedy]
+    severity: Severity = "warning"  # It becomes an error if requests were lost to it.
+    view: Literal["proxy", "ingress"] | None = None  # Whose endpoint list was stale.
+    about: Document | None = None  # A Service or PodDisruptionBudget that can silence it.
+    # The registry of causes fills in the rest.
+    cause: str = ""
+    workload: str = ""
+    lost: int = 0
+    inferred: bool = False  # From timing alone, on a real cluster.
+
+    @property
+    def fix(self) -> str:
+        return " ".join(remedy.text for remedy in self.remedies)
+
+
+def error_if(certain: object) -> Severity:
+    return "error" if certain else "warning"

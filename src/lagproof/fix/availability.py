@@ -1,0 +1,103 @@
+"""Edits that keep enough pods serving: probe, strategy, replicas and PodDisruptionBudget."""
+
+import math
+from typing import Any
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.advisor import MARGIN
+from lagproof.fix.changes import Change
+from lagproof.fix.draft import Draft
+from lagproof.load.protocol import HTTP_CLIENTS
+from lagproof.manifest.relations import POD
+from lagproof.rehearse.containers import server_port
+
+_PROBE_PERIOD = 2  # The default of 10 s would slow every rollout down.
+
+
+def edit_availability(draft: Draft) -> None:
+    for cause, probe in draft.remedies(r.ReadinessProbe):
+        _probe(draft, cause, probe)
+    has_capacity = True
+    for cause, capacity in list(draft.remedies(r.KeepCapacity))[:1]:
+        made, obstacle = len(draft.changes), _obstacle(draft, capacity)
+        if not obstacle:
+            (_second_replica if capacity.by == "replicas" else _surge)(draft)
+        if not (has_capacity := len(draft.changes) > made):
+            draft.leave(cause, f"{capacity.text} {obstacle}".strip())
+    for cause, remedy in draft.remedies(r.DisruptionBudget):
+        budget = next(each for each in draft.plan.selection.budgets if each.name == remedy.name)
+        summary = f"Let PodDisruptionBudget `{budget.name}` allow one eviction at a time."
+        old = "minAvailable" if "minAvailable" in budget.block("spec") else None
+        if has_capacity:  # Otherwise it would allow the eviction of the only pod.
+            path = ("spec", "maxUnavailable")
+            draft.changes.append(Change(budget, path, remedy.max_unavailable, summary, old))
+        else:
+            draft.leave(cause, remedy.text)
+
+
+def _probe(draft: Draft, cause: str, remedy: r.ReadinessProbe) -> None:
+    plan, container = draft.plan, draft.plan.written.container(remedy.container)
+    at, present = (*container.path, "readinessProbe"), container.readiness
+    port = server_port(plan.roles, plan.port) or plan.port.target_port or plan.port.port
+    # Only a request that needs nothing but its path: a header or a query may hold a secret.
+    paths = [
+        target.quoted_path
+        for target in draft.options.targets
+        if target.method == "GET" and not (target.headers or "?" in target.path)
+        if HTTP_CLIENTS & {*(target.clients or draft.options.clients)}
+    ]
+    if paths and not draft.options.expected:
+        check: dict[str, Any] = {"path": paths[0], "port": port}
+        summary = f"Gave `{container.name}` a readiness probe that asks for the rehearsed path."
+        summary += " If the app has a health route, use that."
+        if present:
+            draft.change((*at, "httpGet"), check, summary, replacing=present)
+        else:
+            draft.change(at, {"httpGet": check, "periodSeconds": _PROBE_PERIOD}, summary)
+        timeout = math.ceil(draft.run.normal_latency + MARGIN)
+        if 2 * draft.run.normal_latency > draft.workload.count(*at, "timeoutSeconds", default=1):
+            draft.change((*at, "timeoutSeconds"), timeout, f"Gave that probe {timeout} s.")
+    elif present:
+        draft.leave(cause, remedy.text)
+    else:
+        probe = {"tcpSocket": {"port": port}, "periodSeconds": _PROBE_PERIOD}
+        draft.change(at, probe, f"Gave `{container.name}` a readiness probe of its port.")
+
+
+def _obstacle(draft: Draft, remedy: r.KeepCapacity) -> str:
+    """Why an old pod and a new one may be unable to run side by side, which no rehearsal shows."""
+    workload = draft.workload
+    if remedy.by == "replicas":
+        if draft.options.replicas or draft.plan.selection.relations.autoscaler(workload):
+            return "An autoscaler or --replicas sets the number."
+        if workload.get("spec", "volumeClaimTemplates"):
+            return "A new replica gets an empty volume: first make sure that the app replicates."
+    if workload.kind == "DaemonSet":
+        ports = (
+            p for c in workload.entries(*POD, "containers") for p in workload.entries(*c, "ports")
+        )
+        if workload.get(*POD, "hostNetwork") or any(workload.get(*p, "hostPort") for p in ports):
+            return "First give up the host's ports, which two pods of a node cannot share."
+    elif any(workload.get(*v, "persistentVolumeClaim") for v in workload.entries(*POD, "volumes")):
+        return "First make sure that two pods can share its PersistentVolumeClaim."
+    return ""
+
+
+def _second_replica(draft: Draft) -> None:
+    if draft.plan.size.declared == 1:  # Beyond two, the number is a matter of cost.
+        draft.change(("spec", "replicas"), 2, "Raised replicas from 1 to 2.")
+
+
+def _surge(draft: Draft) -> None:
+    workload = draft.workload
+    at = ("spec", "strategy" if workload.kind == "Deployment" else "updateStrategy")
+    if draft.run.workload.recreates:
+        summary = "Changed Recreate to RollingUpdate: old and new pods now run side by side."
+        draft.change((*at, "type"), "RollingUpdate", summary)
+    elif workload.get(*at, "type") == "OnDelete":
+        return
+    surge, unavailable = ((*at, "rollingUpdate", key) for key in ("maxSurge", "maxUnavailable"))
+    default_surge = "25%" if workload.kind == "Deployment" else 0
+    if not workload.share(*surge, of=100, default=default_surge, round_up=True):
+        draft.change(surge, 1, "Set maxSurge to 1.")
+    draft.change(unavailable, 0, "Set maxUnavailable to 0.")

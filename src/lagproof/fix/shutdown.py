@@ -1,0 +1,113 @@
+"""Edits to how an old pod stops: its preStop sleep, its grace period, and who gets the signal."""
+
+import math
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.advisor import grace_for
+from lagproof.diagnose.run import NEVER
+from lagproof.fix import scripts
+from lagproof.fix.draft import Draft
+from lagproof.manifest.relations import POD
+from lagproof.recording.facts import HookRan
+
+_SLEEP_ACTION = (1, 30)  # The first Kubernetes that has it switched on.
+
+
+def edit_shutdown(draft: Draft) -> None:
+    run = draft.run
+    waits = {name: _delay(draft, name, *wanted) for name, wanted in _wanted_sleeps(draft).items()}
+    for cause, remedy in draft.remedies(r.ExecServer):
+        # An ignored signal may be all that keeps the pod serving, so `exec` needs the sleep too.
+        if waits.get(remedy.container, 0) is None:
+            draft.leave(cause, "Once there is a preStop wait, start the server with `exec`.")
+        else:
+            _exec_server(draft, cause, remedy)
+    needed = [grace_for(wait, run.longest_request) for wait in waits.values() if wait]
+    if None not in waits.values():
+        needed += (remedy.seconds for _, remedy in draft.remedies(r.GracePeriod))
+    if (grace := max(needed, default=0)) > run.workload.grace:
+        summary = f"Raised terminationGracePeriodSeconds from {run.workload.grace} to {grace}."
+        draft.change((*POD, "terminationGracePeriodSeconds"), grace, summary)
+
+
+def _wanted_sleeps(draft: Draft) -> dict[str, tuple[int, str]]:
+    """For each container that is stopped too soon, the seconds to wait and the cause."""
+    run, roles = draft.run, draft.plan.roles
+    wanted: dict[str, tuple[int, str]] = {}
+    for cause, sleep in draft.remedies(r.PreStopSleep):
+        wanted[sleep.container] = max((sleep.seconds, cause), wanted.get(sleep.container, (0, "")))
+    if roles.server.name in wanted:
+        # A proxy in front, and any container that stopped too soon, must outlive the server.
+        seconds, cause = wanted[roles.server.name]
+        exits = [pod.exited - pod.deleted for pod in run.healthy_deleted_pods if pod.exited < NEVER]
+        later = grace_for(max((*exits, seconds)), run.longest_request), cause
+        for other in run.workload.others:
+            if not other.native and other.name in (*wanted, roles.proxy_container):
+                wanted[other.name] = max(later, wanted.get(other.name, later))
+    return wanted
+
+
+def _hooks_run(draft: Draft, name: str) -> list[HookRan]:
+    is_server = name == draft.plan.roles.server.name
+    runs = (pod if is_server else pod.others.get(name) for pod in draft.run.healthy_deleted_pods)
+    return [each.pre_stop for each in runs if each and each.pre_stop]
+
+
+def _delay(draft: Draft, name: str, seconds: int, cause: str) -> float | None:
+    """Holds the container's stop signal back. Returns for how long, or None if it cannot."""
+    container, ran = draft.plan.written.container(name), _hooks_run(draft, name)
+    hook, action = (*container.path, "lifecycle", "preStop"), container.hook.action
+    argv = draft.workload.words(*hook, "exec", "command")
+    slept = draft.workload.get(*hook, "sleep", "seconds") or scripts.plain_sleep(argv) or 0
+    seconds = max(seconds, math.ceil(slept))  # A hook is never shortened.
+    failed = any(each.result == "failed" for each in ran)
+    if action == "sleep":
+        summary = f"Raised the preStop sleep of `{name}` from {slept} to {seconds} s."
+        draft.change((*hook, "sleep", "seconds"), seconds, summary)
+    elif action in (None, "tcpSocket") or (failed and slept):
+        if (draft.options.kubernetes_version or _SLEEP_ACTION) < _SLEEP_ACTION:
+            _leave_exec_sleep(draft, cause, name, seconds, failed=failed)
+            return None
+        summary = f"Gave `{name}` a preStop sleep of {seconds} s"
+        summary += f", in place of the {action} hook that failed." if action else "."
+        draft.change((*hook, "sleep"), {"seconds": seconds}, summary, replacing=action)
+    elif not failed and (word := scripts.with_sleep(argv, seconds)):
+        summary = f"Made the preStop hook of `{name}` first sleep for {seconds} s."
+        draft.change((*hook, "exec", "command", word.at), word.text, summary)
+        # Rounded down to a tenth, since the start of the hook's process is not part of its work.
+        work = max((math.floor((each.at - each.began) * 10) / 10 for each in ran), default=0)
+        return seconds if slept else seconds + work
+    else:
+        text = f"The {action} hook of `{name}` does work of its own, so it was left alone. "
+        text += "Correct it, and make" if failed else "Make"
+        draft.leave(cause, f"{text} it wait {seconds} s before anything else.")
+        return None
+    return seconds
+
+
+def _leave_exec_sleep(draft: Draft, cause: str, name: str, wait: int, *, failed: bool) -> None:
+    text = (
+        f"Before Kubernetes 1.30 there is no sleep action. Give `{name}` this hook, and make sure "
+        "that its image has a `sleep` program, which distroless and scratch images lack"
+        f"{'; the present hook failed' if failed else ''}. Otherwise the app must itself go on "
+        f"serving for {wait} s after the signal."
+    )
+    if (grace := grace_for(wait, draft.run.longest_request)) > draft.run.workload.grace:
+        text += f" Raise terminationGracePeriodSeconds to {grace}."
+    draft.leave(cause, text, f'lifecycle:\n  preStop:\n    exec:\n      command: [sleep, "{wait}"]')
+
+
+def _exec_server(draft: Draft, cause: str, remedy: r.ExecServer) -> None:
+    container = draft.plan.written.container(remedy.container)
+    paths = [*container.entries("command"), *container.entries("args")]
+    rehearsed = [*draft.plan.container.command, *draft.plan.container.args]
+    word = scripts.with_exec(rehearsed)
+    # An edit to the manifest would not reach an image's command, or one after `--`.
+    in_manifest = not draft.options.command and [draft.workload.get(*p) for p in paths] == rehearsed
+    if word and in_manifest:
+        summary = f"Put `exec` before the server in `{container.name}`, so that it gets the signal."
+        draft.change(paths[word.at], word.text, summary)
+    elif scripts.script_in(rehearsed) or draft.diagnosis.evidence.advisor.server.is_launcher:
+        draft.leave(cause, remedy.text)
+    else:  # The shell runs a script file, which is part of the app.
+        draft.leave_to_app(cause, remedy)

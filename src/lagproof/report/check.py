@@ -1,0 +1,99 @@
+"""The result of `check`: for people, as JSON, and as SARIF 2.1.0."""
+
+import os
+from collections import Counter
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from lagproof.diagnose import Finding
+from lagproof.diagnose.check import CheckResult
+from lagproof.diagnose.registry import CAUSES
+from lagproof.report.json_result import SCHEMA, encode, finding_fields
+from lagproof.report.text import COLOURS, printable
+
+_LISTED = 8
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def to_text(result: CheckResult, width: int | None, *, coloured: bool) -> str:
+    """`width` is None for a log, which wraps by itself."""
+
+    def styled(words: str, colour: str | None = None) -> str:
+        return click.style(printable(words).replace("\n", " "), fg=colour, bold=True)
+
+    def body(words: str) -> str:
+        words = printable(words).replace("\n", " ")
+        return click.wrap_text(words, width, "  ", "  ") if width else f"  {words}"
+
+    tally = Counter(finding.severity for finding in result.findings)
+    counts = [_count(number, severity) for severity, number in tally.items()] or ["no findings"]
+    if result.silenced:
+        counts.append(f"{result.silenced:,} silenced")
+    summary = f"{_count(result.workloads, 'workload')}: {', '.join(counts)}"
+    if not result.workloads:
+        summary = (
+            "nothing was checked: the files hold no whole Deployment, StatefulSet or DaemonSet"
+        )
+    elif result.verdict == "fail" and not tally["error"]:
+        summary += "; --strict fails on warnings"
+    lines = [f"{styled(result.verdict.upper(), COLOURS[result.verdict])}  {styled(summary)}"]
+    for each in result.findings:
+        heading = (
+            styled(each.cause, COLOURS[each.severity]),
+            styled(f"{each.severity} in {each.workload}"),
+            styled(str(each.location), "cyan"),
+        )
+        lines += ["", "  ".join(heading), body(each.message), body(f"Fix: {each.fix}")]
+    if result.workloads or result.unchecked:
+        lines += ["", styled("Not checked")]
+    for reason, names in result.unchecked.items():
+        more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+        lines.append(body(f"- {', '.join(names[:_LISTED])}{more}: {reason}"))
+    if result.workloads:
+        lines.append(body("- what the app does on the signal: `lagproof rehearse` shows that"))
+    return "\n".join(lines if coloured else map(click.unstyle, lines))
+
+
+def to_json(result: CheckResult) -> bytes:
+    findings = [finding_fields(each) for each in result.findings]
+    return encode({"schema": SCHEMA, "verdict": result.verdict, "findings": findings})
+
+
+def to_sarif(result: CheckResult) -> bytes:
+    driver = {
+        "name": "lagproof",
+        "version": metadata.version("lagproof"),
+        "rules": [
+            {"id": c.name, "shortDescription": {"text": c.summary}} for c in CAUSES if c.from_files
+        ],
+    }
+    run = {"tool": {"driver": driver}, "results": list(map(_result, result.findings))}
+    schema = "https://json.schemastore.org/sarif-2.1.0.json"
+    return encode({"$schema": schema, "version": "2.1.0", "runs": [run]})
+
+
+def _result(finding: Finding) -> dict[str, Any]:
+    text = f"{finding.workload}: {finding.message} Fix: {finding.fix}"
+    at = finding.location
+    place = {"artifactLocation": {"uri": _uri(at.file)}, "region": {"startLine": at.line}}
+    return {
+        "ruleId": finding.cause,
+        "level": finding.severity,
+        # A viewer reads `[text](target)` as a link.
+        "message": {"text": printable(text).replace("[", "\\[").replace("]", "\\]")},
+        "locations": [{"physicalLocation": place}],
+    }
+
+
+def _uri(file: str) -> str:
+    """Code scanning matches paths from the repository's root, where CI runs."""
+    path = Path(os.path.abspath(file))
+    here = Path.cwd()
+    return quote(path.relative_to(here).as_posix()) if path.is_relative_to(here) else path.as_uri()

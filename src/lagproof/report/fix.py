@@ -1,0 +1,100 @@
+"""What `--fix` did, and whether a second rehearsal confirmed it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from rich.console import Console
+
+from lagproof.diagnose import Diagnosis
+from lagproof.report import json_result, terminal
+
+Outcome = Literal["fixed", "not-needed", "app-only", "not-fixed", "inconclusive"]
+
+_HEADLINES: dict[Outcome, tuple[str, str, str]] = {
+    "fixed": ("FIXED", "green", "The fixed manifests passed their rehearsal."),
+    "not-needed": ("NOTHING TO FIX", "green", "The manifests passed as they are."),
+    "app-only": ("NOT FIXED", "red", "Only the app can fix what is still lost."),
+    "not-fixed": ("NOT FIXED", "red", "What is left needs a change that --fix does not make."),
+    "inconclusive": ("NOT PROVEN", "yellow", "The last rehearsal was inconclusive."),
+}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+class Step(msgspec.Struct, frozen=True):
+    """Something that is left to the user."""
+
+    cause: str
+    where: Literal["app", "manifest"]
+    text: str
+    code: str = ""
+
+
+@dataclass(frozen=True)
+class FixResult:
+    before: Diagnosis
+    after: Diagnosis | None  # None if nothing was changed.
+    changes: list[str]
+    steps: list[Step]
+    diff: str
+    files: list[str]
+    patches: list[str]
+
+    @property
+    def last(self) -> Diagnosis:
+        return self.after or self.before
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.last.verdict == "inconclusive":
+            return "inconclusive"
+        if self.last.verdict == "pass":
+            return "fixed" if self.after else "not-needed"
+        return "app-only" if {step.where for step in self.steps} == {"app"} else "not-fixed"
+
+    @property
+    def headline(self) -> tuple[str, str]:
+        title, _, meaning = _HEADLINES[self.outcome]
+        return title, meaning
+
+
+def fields(fixed: FixResult) -> dict[str, object]:
+    return {
+        "outcome": fixed.outcome,
+        "before": json_result.fields(fixed.before),
+        "changes": fixed.changes,
+        "steps": fixed.steps,
+        "diff": fixed.diff,
+        "files": fixed.files,
+        "patches": fixed.patches,
+    }
+
+
+def _result(diagnosis: Diagnosis) -> str:
+    return f"{diagnosis.verdict}, {terminal.summary(diagnosis)}"
+
+
+def show(fixed: FixResult, console: Console) -> None:
+    """Ends with the outcome, which is then what stays on the screen."""
+    page = terminal.Page(console)
+    if fixed.after:
+        page.heading(("Before", "bold"), (f"  {_result(fixed.before)}", ""))
+        for finding in fixed.before.findings:
+            terminal.show_finding(page, finding)
+        page.items("Changes", fixed.changes)
+        page.heading(("Diff", "bold"))
+        for line in fixed.diff.splitlines():
+            page.body(line, style=_DIFF_COLOURS.get(line[:1], ""))
+    terminal.show(fixed.last, console)
+    for step in fixed.steps:
+        page.heading((f"To do in the {step.where}", "bold"), (f"  {step.cause}", "dim"))
+        page.body(step.text)
+        for line in step.code.splitlines():
+            page.body(f"    {line}", style="cyan")
+    title, colour, meaning = _HEADLINES[fixed.outcome]
+    page.heading((title, f"bold {colour}"), (f"  {meaning}", "bold"))
+    if fixed.after:
+        page.body(f"Before: {_result(fixed.before)}\nAfter:  {_result(fixed.after)}")
+    page.body(f"{'Copies' if fixed.after else 'Unchanged copies'}: {', '.join(fixed.files)}")
+    if fixed.patches:
+        page.body(f"For Helm or kustomize, as a patch: {', '.join(fixed.patches)}")

@@ -1,0 +1,55 @@
+"""The `--json` document. Its fields are a promise: add to them, but never change one."""
+
+import msgspec
+
+from lagproof.diagnose import Diagnosis, Finding
+from lagproof.recording.facts import InconclusiveReason
+from lagproof.report.text import output_of
+
+SCHEMA = 1
+
+
+def to_json(diagnosis: Diagnosis, **more: object) -> bytes:
+    return encode(fields(diagnosis) | more)
+
+
+def encode(document: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+def fields(diagnosis: Diagnosis) -> dict[str, object]:
+    setup = diagnosis.run.setup
+    return {
+        "schema": SCHEMA,
+        "verdict": diagnosis.verdict,
+        "sent": diagnosis.sent,
+        "lost": diagnosis.lost,
+        "tolerated_lag_s": diagnosis.tolerated_lag,
+        "findings": [finding_fields(each) for each in diagnosis.findings],
+        "inconclusive": [_reason(each, diagnosis) for each in diagnosis.inconclusive],
+        "streams": diagnosis.streams,
+        "not_modelled": setup.not_modelled,
+        "notes": setup.notes,
+        "sandbox": setup.sandbox,
+    }
+
+
+def finding_fields(finding: Finding) -> dict[str, object]:
+    first = ("cause", "severity", "workload", "lost")
+    last = ("message", "fix", "remedies", "view", "inferred")
+    return {
+        **{name: getattr(finding, name) for name in first},
+        **msgspec.structs.asdict(finding.location),
+        **{name: getattr(finding, name) for name in last},
+    }
+
+
+def _reason(reason: InconclusiveReason, diagnosis: Diagnosis) -> dict[str, str | None]:
+    pod = diagnosis.run.pods.get(reason.pod or "")
+    return {
+        "code": reason.code,
+        "reason": reason.reason,
+        "fix": reason.remedy,
+        "pod": pod.name if pod else None,
+        "output": output_of(pod) if pod else None,
+    }

@@ -1,0 +1,1 @@
+"""What `check`, `rehearse` and `verify` all know of a workload. Nothing here runs it."""

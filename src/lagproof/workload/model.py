@@ -1,0 +1,203 @@
+"""A workload and its containers, read from its manifest or from the cluster's copy of that."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from lagproof.manifest import Document, FieldPath
+from lagproof.manifest.image import Image
+from lagproof.manifest.relations import POD
+from lagproof.recording import facts as f
+from lagproof.recording.facts import SourceLocation
+from lagproof.workload import images
+from lagproof.workload.command_lines import CommandLine, Context, environment, expand, signal_name
+from lagproof.workload.hooks import Hook, read_hook
+from lagproof.workload.launch import Launch, launch
+
+_LONGEST_HOOK = 3600  # A hook may sleep for ever, which no remedy can outlast.
+
+
+def locate(document: Document, *path: str | int) -> SourceLocation:
+    return SourceLocation(document.file, document.line(*path))
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    document: Document
+    services: Sequence[Document] = ()  # Those that send it requests.
+    images: Mapping[FieldPath, Image] = field(default_factory=dict)  # From --dockerfile.
+
+    @property
+    def grace(self) -> int:
+        return self.document.count(*POD, "terminationGracePeriodSeconds", default=30)
+
+    @cached_property
+    def all_containers(self) -> list["Container"]:
+        groups = (self.document.entries(*POD, key) for key in ("containers", "initContainers"))
+        return [Container(self, path) for group in groups for path in group]
+
+    @cached_property
+    def containers(self) -> list["Container"]:
+        """Those that keep running: the regular ones, and then the native sidecars."""
+        return [
+            c for c in self.all_containers if not c.is_init or c.get("restartPolicy") == "Always"
+        ]
+
+    def container(self, name: str) -> "Container":
+        return next(each for each in self.all_containers if each.name == name)
+
+
+@dataclass(frozen=True, eq=False)
+class Container:
+    workload: Workload
+    path: FieldPath
+
+    def get(self, *path: str | int) -> Any:
+        return self.workload.document.get(*self.path, *path)
+
+    def text(self, *path: str | int) -> str:
+        return self.workload.document.text(*self.path, *path)
+
+    def entries(self, *path: str | int) -> list[FieldPath]:
+        return self.workload.document.entries(*self.path, *path)
+
+    def locate(self, *path: str | int) -> SourceLocation:
+        return locate(self.workload.document, *self.path, *path)
+
+    def port(self, name_or_number: str | int | None) -> int | None:
+        """Its number, if the container declares such a port."""
+        ports = (self.workload.document.block(*at) for at in self.entries("ports"))
+        fitting = (
+            p for p in ports if name_or_number in (p.get("name", ""), p.get("containerPort"))
+        )
+        return next((port.get("containerPort") for port in fitting), None)
+
+    @property
+    def name(self) -> str:
+        return self.text("name") or f"#{self.path[-1]}"
+
+    @property
+    def is_init(self) -> bool:
+        return "initContainers" in self.path
+
+    @property
+    def image(self) -> Image | None:
+        return self.workload.images.get(self.path)
+
+    @property
+    def base_image(self) -> str:
+        return self.image.base if self.image else self.text("image")
+
+    @property
+    def is_datastore(self) -> bool:
+        return images.is_datastore(self.base_image)
+
+    @property
+    def image_signal(self) -> str | None:
+        """The image's stop signal, if it is known."""
+        if self.image and self.image.stop_signal:
+            written = self.image.stop_signal.words[0]
+            return None if "$" in written else signal_name(written)
+        return images.stop_signal_of(self.base_image)
+
+    @property
+    def stop_signal(self) -> str | None:
+        return self.text("lifecycle", "stopSignal") or self.image_signal
+
+    @property
+    def readiness(self) -> str | None:
+        """The action of its readiness probe."""
+        actions = ("exec", "httpGet", "tcpSocket", "grpc")
+        return next((each for each in actions if self.get("readinessProbe", each)), None)
+
+    @cached_property
+    def context(self) -> Context:
+        document, image = self.workload.document, self.image
+        signals = [self.image_signal] if self.image_signal else ["SIGTERM", "SIGQUIT"]
+        return Context(
+            image=image,
+            sh=images.shell_of(self.base_image, image),
+            workdir=self.text("workingDir") or (image.workdir if image else "/"),
+            env=environment(document, self.path, image),
+            mounts=[document.text(*at, "mountPath") for at in self.entries("volumeMounts")],
+            stop_signals=[*signals, *filter(None, [self.stop_signal])],
+            is_pid_1=not any(document.get(*POD, k) for k in ("shareProcessNamespace", "hostPID")),
+        )
+
+    @cached_property
+    def hook(self) -> Hook:
+        return read_hook(self.workload.document, (*self.path, "lifecycle", "preStop"), self.context)
+
+    @cached_property
+    def launch(self) -> Launch:
+        return launch(self.command_line, self.context)
+
+    @cached_property
+    def command_line(self) -> CommandLine:
+        """`command` replaces both ENTRYPOINT and CMD, and `args` replaces only CMD."""
+        document, image = self.workload.document, self.image
+        command, args = (
+            tuple(expand(word, self.context.env) for word in document.words(*self.path, key))
+            for key in ("command", "args")
+        )
+        if command:
+            return CommandLine(command + args, self.locate("command"))
+        if image and (entry := image.entrypoint) and entry.words:
+            words = entry.words + (args or (image.command.words if image.command else ()))
+            return CommandLine(words, SourceLocation(image.file, entry.line), entry.shell_form)
+        if image and (cmd := image.command) and not args:
+            return CommandLine(cmd.words, SourceLocation(image.file, cmd.line), cmd.shell_form)
+        if not args and not (image and image.entrypoint):
+            at = SourceLocation(image.file, image.base_line) if image else self.locate("image")
+            return CommandLine(images.command_of(self.base_image), at)
+        # Most entrypoints end by running their arguments, but this one cannot be seen.
+        return CommandLine(args, self.locate("args"), certain=image is not None)
+
+    def summary(self, replicas: int = 0, proxy: str = "", argv: Sequence[str] = ()) -> f.Workload:
+        """The workload as a recording holds it, with this container as its server.
+
+        `argv` is what really runs, where that is not the manifest's own command.
+        """
+        workload, document = self.workload, self.workload.document
+        line = CommandLine(tuple(argv), self.locate()) if argv else self.command_line
+        started = launch(line, self.context) if argv else self.launch
+        publishing = [s for s in workload.services if s.get("spec", "publishNotReadyAddresses")]
+        return f.Workload(
+            kind=document.kind,
+            name=document.name,
+            replicas=replicas,
+            recreates=document.get("spec", "strategy", "type") == "Recreate",
+            grace=workload.grace,
+            container=self.name,
+            program=posixpath.basename("".join(line.words[:1]).partition(" ")[0]),
+            server=started.innermost.server.name,
+            server_gets_signal=not (started.blocking_shell or started.unread),
+            stop_signal=self.stop_signal,
+            pre_stop=self.hook.action,
+            sleep=int(self.hook.waits) if self.hook.action == "sleep" else None,
+            hook_waits=min(self.hook.waits, _LONGEST_HOOK),
+            readiness=self.readiness,
+            proxy_container=proxy,
+            others=tuple(
+                f.OtherContainer(each.name, each.locate(), each.hook.action, each.is_init)
+                for each in workload.containers
+                if each is not self
+            ),
+            locations=f.SourceLocations(
+                command=self.locate("command"),
+                pre_stop=self.locate("lifecycle", "preStop"),
+                grace=locate(document, *POD, "terminationGracePeriodSeconds"),
+                readiness=self.locate("readinessProbe"),
+                strategy=locate(
+                    document,
+                    "spec",
+                    "strategy" if document.kind == "Deployment" else "updateStrategy",
+                ),
+                container=self.locate(),
+                publishes_unready=locate(publishing[0], "spec", "publishNotReadyAddresses")
+                if publishing and len(publishing) == len(workload.services)
+                else None,
+            ),
+        )

@@ -1,0 +1,83 @@
+"""The one rule for which container is the server, and which is a proxy in front of it."""
+
+from dataclasses import dataclass
+
+from lagproof.manifest import Document, FieldPath
+from lagproof.workload import images, servers
+from lagproof.workload.model import Container, Workload
+
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+@dataclass(frozen=True)
+class ContainerRoles:
+    server: Container
+    port_holder: Container  # The Service's port leads to it: the server, or a proxy in front.
+
+    @property
+    def proxy_container(self) -> str:
+        """Its name; empty if requests go straight to the server."""
+        return "" if self.port_holder is self.server else self.port_holder.name
+
+
+def roles_for(workload: Workload, target_port: int | str | None) -> ContainerRoles:
+    holders = (each for each in workload.containers if each.port(target_port))
+    return _behind(next(holders, _annotated(workload) or workload.containers[0]))
+
+
+def all_roles(workload: Workload) -> list[ContainerRoles]:
+    """For each Service port that gets requests, or else each container that seems to listen."""
+    if not workload.services:
+        listening = (c for c in workload.containers if _has_port(c) or c.get("readinessProbe"))
+        return [_behind(each) for each in listening]
+    return [
+        roles_for(workload, service.get(*port, "targetPort") or service.get(*port, "port"))
+        for service in workload.services
+        for port in _request_ports(service, "spec") or [("spec", "ports", 0)]
+    ]
+
+
+def carries_requests(service: Document) -> bool:
+    spec = service.block("spec")
+    for_peers = spec.get("clusterIP") == "None" and spec.get("publishNotReadyAddresses")
+    only_metrics = spec.get("ports") and not _request_ports(service, "spec")
+    return not (for_peers or only_metrics or spec.get("type") == "ExternalName")
+
+
+def _behind(holder: Container) -> ContainerRoles:
+    """A native sidecar or a known proxy passes requests on, if there is a server to take them."""
+    if not (holder.is_init or _is_proxy(holder)):
+        return ContainerRoles(holder, holder)
+    workload = holder.workload
+    apps = (c for c in workload.containers if not (c.is_init or _is_proxy(c)) and _may_serve(c))
+    otherwise = workload.containers[0] if holder.is_init else holder
+    return ContainerRoles(_annotated(workload) or next(apps, otherwise), holder)
+
+
+def _is_proxy(container: Container) -> bool:
+    names = f"{container.name} {images.short_name(container.text('image'))}"
+    return "proxy" in names or any(s.is_proxy and s.name in names for s in servers.SERVERS)
+
+
+def _may_serve(container: Container) -> bool:
+    """A container that comes later and shows no sign of serving is more likely a log shipper."""
+    if container.get("ports"):
+        return _has_port(container)
+    is_first = container is container.workload.containers[0]
+    signs = container.get("readinessProbe") or container.get("lifecycle", "preStop")
+    return bool(is_first or signs or container.launch.innermost.server.graceful_signals)
+
+
+def _annotated(workload: Workload) -> Container | None:
+    name = workload.document.get("spec", "template", "metadata", "annotations", _DEFAULT_CONTAINER)
+    return next((c for c in workload.containers if c.name == name and not c.is_init), None)
+
+
+def _has_port(container: Container) -> bool:
+    return bool(_request_ports(container.workload.document, *container.path))
+
+
+def _request_ports(document: Document, *at: str | int) -> list[FieldPath]:
+    """Not those for metrics: a scraper goes to each pod itself, and a missed scrape is no loss."""
+    ports = document.entries(*at, "ports")
+    return [port for port in ports if "metrics" not in document.text(*port, "name")]
