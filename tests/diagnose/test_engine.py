@@ -43,7 +43,10 @@ def test_a_body_that_was_cut_is_found_although_the_engine_tells_of_the_exit_late
 def test_a_pass_that_a_late_signal_may_have_caused_is_none(late, last_request_ends, verdict):
     last = request(11.9, last_request_ends, "ok", status=200)
     diagnosis = diagnose(rollout(last, f.Delayed(12.5, "old", "stop", late), signal=12.5))
-    assert (diagnosis.verdict, diagnosis.tolerated_lag) == (verdict, pytest.approx(2.5 - late))
+    assert (diagnosis.verdict, diagnosis.evidence.tolerated_lag) == (
+        verdict,
+        pytest.approx(2.5 - late),
+    )
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,11 @@ def summary(facts):
 
 def test_a_pod_that_outlasts_its_route_passes_with_nothing_to_say():
     diagnosis = diagnose(safe(turned_away=15.02), strict=True)
-    assert (diagnosis.verdict, diagnosis.findings, diagnosis.tolerated_lag) == ("pass", [], 5)
+    assert (diagnosis.verdict, diagnosis.findings, diagnosis.evidence.tolerated_lag) == (
+        "pass",
+        [],
+        5,
+    )
 
 
 def test_one_loss_fails_and_the_remedy_covers_the_worst_lag_and_the_longest_request():
@@ -36,8 +40,8 @@ def test_a_margin_below_the_worst_lag_warns_and_fails_only_when_strict():
 
 def test_the_tolerated_lag_ends_at_the_first_503_even_if_connections_are_still_taken():
     told_off = request(11, 11.1, "status", status=503)
-    assert diagnose(rollout(accepted=20)).tolerated_lag == 10
-    assert diagnose(rollout(told_off, accepted=20)).tolerated_lag == 1
+    assert diagnose(rollout(accepted=20)).evidence.tolerated_lag == 10
+    assert diagnose(rollout(told_off, accepted=20)).evidence.tolerated_lag == 1
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import asyncio
 import gc
 import re
 from collections.abc import Iterable
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import ip_address
+from typing import Any
 
 import click
 from click import IntRange
@@ -75,16 +76,7 @@ def _election(leader_elect: bool, lease: str | None) -> LeaderElection | None:
 @option("--metrics-host ADDRESS", "Where that port listens.", type=ip_address, default="127.0.0.1")
 @option("--leader-elect", "Act only while holding a Lease.")
 @option("--lease NAMESPACE/NAME", f"That Lease.  [default: {_LEASE}]")
-def command_line(
-    kubeconfig: str,
-    context: str | None,
-    names: list[str],
-    gates: dict[str, bool],
-    metrics_port: int | None,
-    metrics_host: IPv4Address | IPv6Address,
-    leader_elect: bool,
-    lease: str | None,
-) -> None:
+def command_line(kubeconfig: str, context: str | None, **given: Any) -> None:
     """Run workload controllers against a real API server.
 
     They create and delete pods in every namespace. Switch the same ones off in
@@ -92,11 +84,13 @@ def command_line(
 
     Exit status: 0 after SIGTERM or Ctrl-C, 1 on a failure, 2 on bad input or no access.
     """
-    manager = program.manager_for(names, gates, _election(leader_elect, lease))
+    election = _election(given["leader_elect"], given["lease"])
+    manager = program.manager_for(given["names"], given["gates"], election)
     try:
         asyncio.run(program.check_access(kubeconfig, context))
     except ConfigError as error:
         raise click.ClickException(str(error)) from None
     program.log_refusals_briefly()
     gc.freeze()  # The modules are here to stay, so no collection need walk them again.
-    manager.run(kubeconfig, context=context, port=metrics_port, host=str(metrics_host))
+    host = str(given["metrics_host"])
+    manager.run(kubeconfig, context=context, port=given["metrics_port"], host=host)

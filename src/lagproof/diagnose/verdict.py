@@ -21,19 +21,12 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 
 @dataclass(frozen=True)
 class Diagnosis:
+    run: Run
+    losses: Mapping[CauseName, Lost]
     evidence: RunEvidence
     verdict: Verdict
     findings: list[Finding]
     inconclusive: list[f.InconclusiveReason]
-    tolerated_lag: float | None
-
-    @property
-    def run(self) -> Run:
-        return self.evidence.run
-
-    @property
-    def losses(self) -> Mapping[CauseName, Lost]:
-        return self.evidence.losses
 
     @property
     def sent(self) -> int:
@@ -58,12 +51,12 @@ class Diagnosis:
 
 def diagnose(facts: Sequence[f.Fact], *, strict: bool = False) -> Diagnosis:
     """With `strict`, a warning fails the run too."""
-    evidence = _evidence(Run(facts))
+    evidence = _evidence(run := Run(facts))
     findings = sorted(findings_in_run(evidence), key=lambda each: (-each.lost, each.severity))
     reasons = inconclusive_reasons(evidence)
-    failed = evidence.losses or evidence.run.first(f.DrainBlocked) or (strict and findings)
+    failed = evidence.losses or run.first(f.DrainBlocked) or (strict and findings)
     verdict: Verdict = "inconclusive" if reasons else "fail" if failed else "pass"
-    return Diagnosis(evidence, verdict, findings, reasons, evidence.tolerated_lag)
+    return Diagnosis(run, evidence.losses, evidence, verdict, findings, reasons)
 
 
 def _evidence(run: Run) -> RunEvidence:

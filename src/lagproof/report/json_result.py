@@ -24,7 +24,7 @@ def fields(diagnosis: Diagnosis) -> dict[str, object]:
         "verdict": diagnosis.verdict,
         "sent": diagnosis.sent,
         "lost": diagnosis.lost,
-        "tolerated_lag_s": diagnosis.tolerated_lag,
+        "tolerated_lag_s": diagnosis.evidence.tolerated_lag,
         "findings": [finding_fields(each) for each in diagnosis.findings],
         "inconclusive": [_reason(each, diagnosis) for each in diagnosis.inconclusive],
         "streams": diagnosis.streams,

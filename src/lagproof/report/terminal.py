@@ -59,7 +59,7 @@ def show(diagnosis: Diagnosis, console: Console) -> None:
 def measurements(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
     """A title and a paragraph for each."""
     run, setup = diagnosis.run, diagnosis.run.setup
-    if diagnosis.tolerated_lag is not None:
+    if (tolerated := diagnosis.evidence.tolerated_lag) is not None:
         source = f"--lag {setup.lag:g} plus --min-sync-period {setup.min_sync_period:g}"
         if setup.ingress_lag == run.worst_lag:
             source = "--ingress-lag"
@@ -67,7 +67,7 @@ def measurements(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
             "Old pods served new connections for at least this long after their deletion. Routes "
             f"may lag by {run.worst_lag:g} s ({source})."
         )
-        yield f"Tolerated lag: {diagnosis.tolerated_lag:.2f} s", text
+        yield f"Tolerated lag: {tolerated:.2f} s", text
     if (streams := diagnosis.streams) and run.deleted_pods:
         text = (
             f"Stopping pods ended {streams.ended_in_order:,} in order and cut {streams.cut:,}; "

@@ -55,7 +55,7 @@ def read_hook(workload: Document, at: FieldPath, context: Context) -> Hook:
 
 def _steps(words: Sequence[str], context: Context, left: list[int]) -> Iterator[Sequence[str]]:
     """The commands that surely run and are waited for, and UNKNOWN for those that may be."""
-    if words[0] in ("exec", "env", "/usr/bin/env", "/bin/busybox", "busybox") and words[1:]:
+    if words[0] in ("exec", "env", "/usr/bin/env", "/bin/busybox", "busybox") and len(words) > 1:
         words = words[1:]
     started = shell_started_by(words, context)
     left[0] -= started is not None

@@ -40,7 +40,7 @@ class Server:
     @property
     def drain_helper(self) -> str:
         """The one line of its snippet that calls `lagproof.drain`, if it has one."""
-        return self.snippet.rpartition("\n")[2] if "lagproof.drain" in self.snippet else ""
+        return self.snippet.rpartition("\n")[2] if self.snippet.startswith("from lagproof") else ""
 
     def arguments(self, words: Sequence[str], env: Mapping[str, str]) -> list[str]:
         """With `--flag=value` split in two. Of two that conflict, the later one wins."""
