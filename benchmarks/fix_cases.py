@@ -12,21 +12,16 @@ import sys
 import tempfile
 
 from harness.cases import CASES, MEASURED, NODE_LAG
-from harness.rehearsal import rehearse_once
+from harness.rehearsal import rehearse
 
 ONLY_THE_APP = {"stale-connection"}
-TRIES = 3  # A busy machine makes a run inconclusive.
 
 
 def fix(name, options):
     case, client = f"{name}.yaml", MEASURED[name]["client"]
     options = ["--lag", NODE_LAG, "--client", client, *options]
-    for _ in range(TRIES):
-        with tempfile.TemporaryDirectory() as folder:
-            result = rehearse_once(case, "--fix", folder, *options, cwd=CASES)
-        if result["verdict"] != "inconclusive":
-            break
-    return result
+    with tempfile.TemporaryDirectory() as folder:
+        return rehearse(case, "--fix", folder, *options, cwd=CASES)
 
 
 def main():

@@ -15,7 +15,7 @@ import yaml
 
 from harness.cases import CASES
 from harness.measure_on_node import measure_command, node_with_min_sync_period
-from harness.rehearsal import rehearse_once
+from harness.rehearsal import rehearse
 from harness.verify_on_node import deployed, verify
 
 MIN_SYNC_PERIOD = 5
@@ -23,8 +23,8 @@ LOAD = ["--client", "fresh", "--rate", "50"]  # Routes steer only new connection
 CASE = CASES / "graceful-prestop.yaml"
 
 
-def rehearse(case, profile, *options):
-    return rehearse_once(case, "--lag-profile", profile, *LOAD, *options, cwd=CASES)
+def rehearse_with_profile(case, profile, *options):
+    return rehearse(case, "--lag-profile", profile, *LOAD, *options, cwd=CASES)
 
 
 def on_the_node(node, case):
@@ -50,12 +50,12 @@ def main():
     with node_with_min_sync_period(MIN_SYNC_PERIOD) as node:
         profile, fixed = node.parent / "lag.json", node.parent / "fixed" / CASE.name
         subprocess.run(measure_command(node, "--profile", profile), check=True, stdout=sys.stderr)
-        rehearse(CASE, profile, "--fix", fixed.parent)
+        rehearse_with_profile(CASE, profile, "--fix", fixed.parent)
         (fixed.parent / "server.py").write_bytes((CASE.parent / "server.py").read_bytes())
         print("| preStop sleep | Rehearsed with the profile | On the node |\n|---|---|---|")
         verdicts = []
         for case in (CASE, fixed):
-            results = [rehearse(case, profile), on_the_node(node, case)]
+            results = [rehearse_with_profile(case, profile), on_the_node(node, case)]
             verdicts += [result["verdict"] for result in results]
             print(f"| {sleep_of(case)} s | {' | '.join(map(cell, results))} |", flush=True)
     return 0 if verdicts == ["fail", "fail", "pass", "pass"] else 1

@@ -27,7 +27,7 @@ TITLES = {
 def cell(result):
     if not (cause := main_cause(result)):
         warned = any(finding["cause"] == POOL for finding in result["findings"])
-        return "none lost" + "\\*" * warned
+        return "none lost\\*" if warned else "none lost"
     message = next((f["message"] for f in result["findings"] if f["lost"]), "")
     symptom = message.partition("Seen as: ")[2].partition(" (")[0]
     if (result["streams"] or {}).get("held_until_sigkill"):
@@ -37,8 +37,6 @@ def cell(result):
 
 def run(name, load):
     result = rehearse(name, load)
-    if result["verdict"] == "inconclusive":  # A busy machine, most likely.
-        result = rehearse(name, load)
     server = SERVERS[name]
     ignores_signal = any(finding["cause"] == "signal-ignored" for finding in result["findings"])
     if not (
@@ -46,7 +44,8 @@ def run(name, load):
         == (server.expected[load], server.ignores_signal)
     ):
         print(f"Unexpected: {name}, {load}\n{result['text']}", file=sys.stderr)
-    return cell(result) + "†" * ignores_signal + ("" if right else " (UNEXPECTED)"), right
+    footnote = "†" if ignores_signal else ""
+    return cell(result) + footnote + ("" if right else " (UNEXPECTED)"), right
 
 
 def main():

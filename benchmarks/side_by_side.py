@@ -17,7 +17,7 @@ from pathlib import Path
 
 from harness.cases import CASES, MEASURED, NODE_LAG, agrees, roll_for_real
 from harness.real_cluster import real_node
-from harness.rehearsal import rehearse_once
+from harness.rehearsal import rehearse
 
 
 def compare(case, node, options):
@@ -30,7 +30,7 @@ def compare(case, node, options):
     else:
         real = known.get("lost") or sys.exit(f"{case} is not in cases/measured.json")
     ours = [
-        rehearse_once(case.name, "--lag", NODE_LAG, *load, *more, cwd=case.parent)
+        rehearse(case.name, "--lag", NODE_LAG, *load, *more, cwd=case.parent)
         for _ in range(options.runs)
     ]
     same = agrees(real, ours, known.get("cause") if client == known.get("client") else None)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import yaml
 
-from harness import ROOT
-from harness.rehearsal import rehearse_once
+from harness import ROOT, rehearsal
 
 EXAMPLES = ROOT / "examples" / "drain"
 GRACE = 15  # Seconds. It shortens only the runs in which a stream holds its pod until SIGKILL.
@@ -61,7 +60,7 @@ def rehearse(name, drained, options, grace=GRACE):
     arguments = " ".join([*(CLIENTS[client] for client in server.clients), options])
     if server.command:
         arguments += f" -- {server.command}"
-    return rehearse_once(
+    return rehearsal.rehearse(
         "-",
         "--sandbox",
         "namespaces",

@@ -15,8 +15,6 @@ from harness.drain_examples import SERVERS, rehearse
 
 def run(name, drained, options):
     result = rehearse(name, drained, options)
-    if result["verdict"] == "inconclusive" and not result["lost"]:  # A busy machine, most likely.
-        result = rehearse(name, drained, options)
     if not (expected := result["verdict"] == ("pass" if drained else "fail")):
         print(f"Unexpected: {name}, drained={drained}\n{result['text']}", file=sys.stderr)
     return cell(result), expected

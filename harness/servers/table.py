@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.rehearsal import PATH, rehearse_once
+from harness import rehearsal
+from harness.rehearsal import PATH
 
 HERE = Path(__file__).resolve().parent
 GRACE = 5  # Seconds from the signal to SIGKILL.
@@ -161,7 +162,7 @@ def rehearse(name, load):
     server = SERVERS[name]
     options = f"--sandbox namespaces --lag 0.1 --min-sync-period 0 {server.loads[load]}"
     arguments = shlex.split(f"{options} -- {server.command}")
-    return rehearse_once("-", *arguments, input=manifest(server, load), cwd=HERE)
+    return rehearsal.rehearse("-", *arguments, input=manifest(server, load), cwd=HERE)
 
 
 def main_cause(result):

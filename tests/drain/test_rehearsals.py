@@ -29,9 +29,6 @@ def test_each_recipe_loses_nothing_and_the_same_server_without_it_does():
     runs = [(name, drained) for name in NAMES for drained in (False, True)]
     with ThreadPoolExecutor(4) as pool:
         results = dict(zip(runs, pool.map(rehearse, runs), strict=True))
-    for run in runs:  # The others can hold one up as they start.
-        if results[run]["verdict"] == "inconclusive" and not results[run]["lost"]:
-            results[run] = rehearse(run)
     for name in NAMES:
         without, drained = results[name, False], results[name, True]
         assert "stale-route" in causes(without), without["text"]

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness import rehearsal
+
 ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "cases"
 LAGPROOF = [sys.executable, "-m", "lagproof"]
@@ -25,19 +27,9 @@ def lagproof(*arguments, cwd=CASES, **more):
     return subprocess.run(command, cwd=cwd, env=ENVIRON, capture_output=True, text=True, **more)
 
 
-def rehearse(*arguments, **more):
+def rehearse(*arguments, cwd=CASES, **more):
     """The JSON result, with the exit status and the terminal's text added."""
-    for _ in range(3):  # A run that the machine held up says so, and is worth nothing.
-        done = lagproof("rehearse", "--json", "-", *arguments, **more)
-        assert done.stdout, done.stderr
-        result = {**json.loads(done.stdout), "status": done.returncode, "text": done.stderr}
-        if not {"load-fell-behind", "machine-busy", "engine-delay"} & set(codes(result)):
-            break
-    return result
-
-
-def codes(result):
-    return [reason["code"] for reason in result["inconclusive"]]
+    return rehearsal.rehearse(*arguments, cwd=cwd, env=ENVIRON, **more)
 
 
 def causes(result):

@@ -15,15 +15,10 @@ pytestmark = [pytest.mark.real_time, pytest.mark.usefixtures("namespaces")]
 
 @pytest.mark.parametrize("name", cases.MEASURED)
 def test_a_rehearsal_agrees_with_what_kubernetes_lost(name):
-    case, results = cases.MEASURED[name], []
-
-    def agrees():
-        results.append(rehearse(f"{name}.yaml", "--lag", "0.1", "--client", case["client"]))
-        return cases.agrees(case["lost"], results[-1:], case["cause"])
-
-    # These are real races, on a cluster too, so a first disagreement goes to two out of three.
-    assert agrees() or (agrees() and agrees()), results[-1]["text"]
-    assert results[-1]["status"] == any(case["lost"])
+    case = cases.MEASURED[name]
+    result = rehearse(f"{name}.yaml", "--lag", cases.NODE_LAG, "--client", case["client"])
+    assert cases.agrees(case["lost"], [result], case["cause"]), result["text"]
+    assert result["status"] == any(case["lost"])
 
 
 @pytest.mark.real_cluster

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.rehearsal import with_retries
 from tests.rehearse.support import (
     CASES,
     ENVIRON,
@@ -116,9 +117,8 @@ def results(podman, folder):
         return {**json.loads(done.stdout), "text": done.stderr}
 
     with ThreadPoolExecutor(3) as pool:
-        together = dict(zip(RUNS, pool.map(run, RUNS), strict=True))
-    # Parallel runs can slow each other until they are inconclusive. Those are rerun alone.
-    return {n: run(n) if r["verdict"] == "inconclusive" else r for n, r in together.items()}
+        results = pool.map(lambda name: with_retries(lambda: run(name), name), RUNS)
+        return dict(zip(RUNS, results, strict=True))
 
 
 def test_a_hook_fails_in_an_image_with_no_sleep(results):

@@ -38,7 +38,5 @@ def test_a_real_server_loses_what_it_is_known_to(results, name, load):
     if program := table.missing_program(server):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     result = results[name, load].result()
-    if result["verdict"] == "inconclusive":  # The others can hold one up as they start.
-        result = table.rehearse(name, load)
     assert table.main_cause(result) == server.expected[load], result["text"]
     assert CELLS[name, load] in result["text"]
