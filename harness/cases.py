@@ -10,6 +10,7 @@ from harness.real_cluster import inside
 
 CASES = ROOT / "cases"
 MEASURED = json.loads((CASES / "measured.json").read_text())
+SETTINGS = CASES / "settings"
 NODE_LAG = "0.1"  # Seconds from a pod's change until kube-proxy on the real node knows of it.
 
 
