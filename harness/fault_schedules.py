@@ -26,7 +26,7 @@ class Outcome:
     surplus_creates: int = 0
     surplus_deletes: int = 0
     converged: bool = True
-    faults: int = 0  # Those that struck something.
+    faults: int = 0  # Those that affected a request or a watch.
 
     @property
     def correct(self):
@@ -61,7 +61,7 @@ class Schedule:
     async def play(self):
         for name in OWNERS:
             await self.api.create(owner(name))
-        if self.random.random() < 0.1:  # Closing this is a rewind.
+        if self.random.random() < 0.1:  # Closing this fault makes resource versions go backwards.
             ahead = self.api.faults.rewrite_versions(ConfigMap, lambda v: str(int(v) + 10**6))
             self.open.append(ahead)
         async with self.process:
@@ -93,7 +93,7 @@ class Schedule:
         while not await self.converged():
             pause = min(2 * pause, 0.3)
             await asyncio.sleep(pause)
-        # Every late request must have landed before the sizes turn round.
+        # Every delayed request must be applied before the sizes change direction.
         await asyncio.gather(*self.api.faults._relay._exchanges)
 
     async def converged(self):
@@ -159,7 +159,7 @@ class Schedule:
                     await getattr(faults, f"{way}_watch")(kind)
 
     async def restart(self, direction):
-        """Stop the operator cleanly, and start another where lists are old if they may be."""
+        """Restart the operator cleanly. The new one gets a stale list, if it accepts one."""
         async with self.api.faults.serve_old_list(ConfigMap):
             await self.resize(direction)
             while self.open:
@@ -176,7 +176,7 @@ async def play(seed, *, guarded=True):
 
 
 async def play_all(seeds, *, guarded=True, at_once=15):
-    """Several at a time, each with a server of its own, since most of one is back-off."""
+    """Several at a time, each with its own server, since a schedule mostly waits in back-off."""
     remaining, outcomes = iter(seeds), []
 
     async def player():

@@ -92,7 +92,8 @@ class ProxyLab:
                 f"--iptables-min-sync-period={min_sync_period}s",
                 f"--iptables-sync-period={period}s",
             ]
-            command += ["--conntrack-max-per-core=0", "--oom-score-adj=0"]  # They are the host's.
+            # Leave the host's settings alone.
+            command += ["--conntrack-max-per-core=0", "--oom-score-adj=0"]
         command += [f"--kubeconfig={self._folder / 'kubeconfig'}", "--cluster-cidr=10.244.0.0/14"]
         log = self._folder / "log" / f"{name}.log"
         with log.open("w") as output:
@@ -131,7 +132,7 @@ class Running:
         return self._socket
 
     async def transaction(self):
-        """When the next one was committed, and the kernel's account of it."""
+        """When the next nftables transaction was committed, and the kernel's messages about it."""
         account = b""
         while True:
             data = await asyncio.get_running_loop().sock_recv(self._socket, 1 << 16)
@@ -140,7 +141,7 @@ class Running:
                 return time.monotonic(), account
 
     def cpu(self):
-        """Seconds, with those of the programs that it has run."""
+        """The proxy's CPU seconds, including those of the programs that it has run."""
         fields = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()
         return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 

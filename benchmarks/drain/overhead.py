@@ -85,8 +85,8 @@ def main():
     bare = [(first + last) / 2 for first, *_, last in rounds]
     noise = statistics.median(abs(1 - last / first) for first, *_, last in rounds)
     print(f"bare: {statistics.median(bare):.0f} requests a CPU second, noise {noise:.1%}")
-    floor = [1 - each[2] / base for each, base in zip(rounds, bare, strict=True)]
-    report("forwarding alone", floor)
+    forwarding = [1 - each[2] / base for each, base in zip(rounds, bare, strict=True)]
+    report("forwarding alone", forwarding)
     costs = [1 - each[1] / base for each, base in zip(rounds, bare, strict=True)]
     report("DrainMiddleware", costs)
     return statistics.median(costs) >= TARGET

@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from harness.api import read_kubeconfig
+from harness.rehearsal import Retried
 from lagproof.controllers.replicaset import controller as replicaset
 from lagproof.kube import Client, Pod, ReplicaSet
 from lagproof.testing import Cluster
@@ -54,7 +55,7 @@ def kubeconfigs(tmp_path_factory):
     if folder := os.environ.get("TWIN_SERVERS"):
         yield [Path(folder, side, "kubeconfig") for side in ("ours", "real")]
     else:
-        with paired_servers(tmp_path_factory.mktemp("twins"), THEIRS) as both:
+        with paired_servers(tmp_path_factory.mktemp("servers"), THEIRS) as both:
             asyncio.run(until_at_work(both[1]))
             yield both
 
@@ -81,7 +82,9 @@ async def test_same_as_kubernetes(kubeconfigs):
             began = clock()
             try:
                 if race := await play_out(suite, script, kubeconfigs):
-                    warnings.warn(f"{name}: Kubernetes differed from itself {race}", stacklevel=1)
+                    warnings.warn(
+                        f"{name}: Kubernetes differed from itself {race}", Retried, stacklevel=1
+                    )
                 print(f"{name}: the same, in {clock() - began:.1f} s")
             except Exception:
                 failures.append(f"{name} FAILED\n{traceback.format_exc()}")
@@ -110,7 +113,7 @@ async def test_a_controller_that_differs_is_caught(kubeconfigs, faulty_plays):
     async def script(play):
         plays.append(play)
         if len(plays) <= faulty_plays:
-            play.patience = 0
+            play.max_unchanged = 0
         await play.both("begin", begin)
 
     with pytest.raises(Difference, match=r"pods\n  real: .*: 2}.\n  ours: .*: 1}"):

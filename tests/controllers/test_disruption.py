@@ -58,7 +58,7 @@ async def test_a_lagging_pod_cache_does_not_allow_an_extra_eviction(api):
             with pytest.raises(TooManyRequests):
                 await api.client.evict(second)
 
-            # The twin: `disruptedPods` is all that tells of the eviction.
+            # The control: only `disruptedPods` records the eviction.
             erased = {"status": {"disruptedPods": None}}
             await api.patch(PodDisruptionBudget, "web", erased, subresource="status")
             await api.settle(running, PodDisruptionBudget)

@@ -1,4 +1,4 @@
-"""The Job controller under faults. Each twin without the guard shows the damage."""
+"""The Job controller under faults. Control tests turn read-your-writes off."""
 
 import random
 from contextlib import AsyncExitStack, ExitStack

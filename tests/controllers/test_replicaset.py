@@ -1,4 +1,4 @@
-"""A ReplicaSet under lost replies and restarts, each beside its twin with the guard off."""
+"""A ReplicaSet under lost replies and restarts, with read-your-writes on and off."""
 
 from contextlib import asynccontextmanager
 

@@ -1,4 +1,4 @@
-"""StatefulSets and DaemonSets under lag, lost replies and restarts, with the guard on and off."""
+"""StatefulSets and DaemonSets under faults, with read-your-writes on and off."""
 
 import pytest
 
@@ -75,7 +75,7 @@ async def test_surplus_creates_after_a_lost_reply(cluster, kind, guarded):
             await create(cluster, kind)
             await lost.until_hit()
             await poke(cluster, kind)
-            # With the guard there is one repeat, by which it learns how the first request ended.
+            # With read-your-writes there is one retry, which finds out how the first request ended.
             sent = len(cluster.sent("POST", Pod))
             assert sent == 2 if guarded else sent > 2
         await cluster.idle()

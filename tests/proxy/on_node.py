@@ -32,9 +32,9 @@ except ConnectionRefusedError: print("refused")
 """
 
 
-def request(patience):
+def request(timeout):
     load = real_rollout.Load((WEB, 80), "fresh")
-    load.timeout = patience
+    load.timeout = timeout
     return asyncio.run(load.attempt())
 
 

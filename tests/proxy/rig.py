@@ -143,10 +143,10 @@ class Network:
         asyncio.get_running_loop().add_reader(datagrams, reply)
         self._servers.append(await asyncio.start_server(talk, sock=self.socket(name, port=8080)))
 
-    async def ask(self, host, to=(WEB, 80), protocol="TCP", *, port=0, patience=10):
+    async def ask(self, host, to=(WEB, 80), protocol="TCP", *, port=0, timeout=10):
         with self.socket(host, protocol, port) as connection:
             try:
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout):
                     await asyncio.get_running_loop().sock_connect(connection, to)
                     return await talk_on(connection)
             except ConnectionRefusedError:

@@ -9,7 +9,7 @@ from lagproof.proxy.sync import BoundedFrequencyRunner
 from lagproof.runtime import background
 
 
-async def sync_times(requests, *, floor, takes=0.0):
+async def sync_times(requests, *, min_interval, takes=0.0):
     """On the loop's virtual clock."""
     loop, times = asyncio.get_running_loop(), []
     origin = loop.time()
@@ -18,18 +18,18 @@ async def sync_times(requests, *, floor, takes=0.0):
         times.append(round(loop.time() - origin, 3))
         await asyncio.sleep(takes)
 
-    pacer = BoundedFrequencyRunner(job, floor)
+    runner = BoundedFrequencyRunner(job, min_interval)
     for at in requests:
-        loop.call_later(at, pacer.request)
+        loop.call_later(at, runner.request)
     async with background() as start:
-        start(pacer.run())
+        start(runner.run())
         await asyncio.sleep(60)
     return times
 
 
 @pytest.mark.looptime
 @pytest.mark.parametrize(
-    ("requests", "floor", "takes", "expected"),
+    ("requests", "min_interval", "takes", "expected"),
     [
         ([5, 20], 1, 0, [5, 20]),
         ([5, 5.1, 5.2, 6.1], 1, 0, [5, 6, 7]),
@@ -37,10 +37,10 @@ async def sync_times(requests, *, floor, takes=0.0):
         ([5, 5.1], 1, 0.5, [5, 6.5]),
         ([5, 5.1, 5.2], 0, 0.5, [5, 5.5]),
     ],
-    ids=["no delay when quiet", "no burst", "no floor", "from the end", "coalesced in a sync"],
+    ids=["no delay when quiet", "no burst", "no interval", "from the end", "coalesced in a sync"],
 )
-async def test_syncs_are_at_least_min_sync_period_apart(requests, floor, takes, expected):
-    assert await sync_times(requests, floor=floor, takes=takes) == expected
+async def test_syncs_are_at_least_min_sync_period_apart(requests, min_interval, takes, expected):
+    assert await sync_times(requests, min_interval=min_interval, takes=takes) == expected
 
 
 async def test_changes_during_a_sync_reach_the_rules_only_with_the_next_one():

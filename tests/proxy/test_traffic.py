@@ -78,7 +78,7 @@ async def test_the_internal_policy_local():
         await rig.put(slice_of(endpoint("a", **DRAINING), endpoint("b", "there")))
         assert await rig.reached("c") == {f"a {C}"}
         await rig.put(slice_of(endpoint("b", "there")))
-        assert await rig.ask("c", patience=0.2) == "silence"
+        assert await rig.ask("c", timeout=0.2) == "silence"
 
 
 @isolated
@@ -90,7 +90,7 @@ async def test_the_external_policy_local():
         assert await rig.reached("c", PORT) == await rig.reached("c") == {f"a {C}", f"b {C}"}
         assert await rig.reached("node", PORT) == {f"a {NODE}", f"b {NODE}"}
         await rig.put(slice_of(endpoint("b", "there")))
-        assert await rig.ask("outside", PORT, patience=0.2) == "silence"
+        assert await rig.ask("outside", PORT, timeout=0.2) == "silence"
 
 
 @both_protocols
@@ -151,9 +151,9 @@ async def test_a_udp_flow_from_before_the_service_finds_it(clearing):
     set_clearing(clearing)
     async with running_rig() as rig:
         await rig.put(service("other", "10.96.0.81"), slice_of("a", owner="other"))
-        assert await rig.ask("c", protocol="UDP", port=5000, patience=0.1) == "silence"
+        assert await rig.ask("c", protocol="UDP", port=5000, timeout=0.1) == "silence"
         await rig.put(slice_of("a", protocol="UDP"), service(protocol="UDP"))
-        answer = await rig.ask("c", protocol="UDP", port=5000, patience=10 if clearing else 0.2)
+        answer = await rig.ask("c", protocol="UDP", port=5000, timeout=10 if clearing else 0.2)
         assert answer == (f"a {C}" if clearing else "silence")
 
 
@@ -163,9 +163,9 @@ async def test_an_unanswered_connect_does_not_spoil_its_source_port(clearing):
     set_clearing(clearing)
     async with running_rig() as rig:
         await rig.put(service(), slice_of(SILENT))
-        assert await rig.ask("c", port=5000, patience=0.1) == "silence"
+        assert await rig.ask("c", port=5000, timeout=0.1) == "silence"
         await rig.put(slice_of("a"))
-        answer = await rig.ask("c", port=5000, patience=10 if clearing else 0.2)
+        answer = await rig.ask("c", port=5000, timeout=10 if clearing else 0.2)
         assert answer == (f"a {C}" if clearing else "silence")
 
 

@@ -20,8 +20,8 @@ _HOLD = 1.5  # Kubernetes' Job controller gathers pod events for a second.
 # Two sides that stay unchanged for this many snapshots really differ. That is 6 s on an idle
 # machine. Snapshots are counted instead of seconds because a loaded machine slows them as it slows
 # Kubernetes.
-_LOOKS = 18
-_LOOKS_FOR_A_TIMER = 50  # It outlasts a Job's first back-off.
+_MAX_UNCHANGED = 18
+_MAX_UNCHANGED_FOR_TIMER = 50  # It outlasts a Job's first back-off.
 _LONGEST_MOVE = 120  # Seconds. Only a controller that is never idle reaches this.
 
 
@@ -100,7 +100,7 @@ class Play:
         self.namespace = ours.api.namespace
         # Nodes are shared by all scenarios: a DaemonSet keeps to its own by this `nodeSelector`.
         self.own_nodes = {"scenario": self.namespace}
-        self.patience = _LOOKS
+        self.max_unchanged = _MAX_UNCHANGED
         self.state = None  # What both sides last agreed on.
         self.agreed = []  # Every state that they agreed on, for comparison with a replay.
         self._running, self._observe = running, observe
@@ -210,7 +210,7 @@ class Play:
                 return ours, real
             still = still + 1 if (ours, real) == last else 0
             last = ours, real
-            if still >= (_LOOKS_FOR_A_TIMER if until else self.patience):
+            if still >= (_MAX_UNCHANGED_FOR_TIMER if until else self.max_unchanged):
                 return ours, real
             await asyncio.sleep(min(0.05 * 2**still, 0.4))
 

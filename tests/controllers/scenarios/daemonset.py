@@ -50,7 +50,7 @@ async def roll(play, version):
 
 
 async def with_new_node(play, name, act):
-    """Kubernetes 1.34 heeds a node's deletion or new `NoSchedule` only in a run for other cause."""
+    """Kubernetes 1.34 acts on a node's deletion or new `NoSchedule` only in a later reconcile."""
 
     async def act_and_add(side):
         await act(side.api)
@@ -182,6 +182,6 @@ async def finished_pods_come_back(play):
 async def adoption_and_a_duplicate(play):
     await play.add_node("a")
     await play.create(pod("first", nodeName=play.node("a")))
-    await play.create(pod("second", nodeName=play.node("a"), image="twin"))
+    await play.create(pod("second", nodeName=play.node("a"), image="duplicate"))
     await play.create(daemon_set(template=confined(play), updateStrategy={"type": "OnDelete"}))
-    assert play.state["pods"] == {("v1", "new"): 1, ("twin", "terminating"): 1}
+    assert play.state["pods"] == {("v1", "new"): 1, ("duplicate", "terminating"): 1}

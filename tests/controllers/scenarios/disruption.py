@@ -1,4 +1,4 @@
-"""Disruption budgets over several kinds of workload, and evictions that spend them."""
+"""PodDisruptionBudgets over several kinds of workload, and evictions that use them up."""
 
 from collections import Counter
 from contextlib import suppress

@@ -172,7 +172,7 @@ async def claims_and_their_retention(play):
     await change(play, persistentVolumeClaimRetentionPolicy={"whenDeleted": "Retain"})
     owners = [each[1] for each in play.state["claims"].values()]
     assert owners == [[], [("Pod", "web-1", True)], [("StatefulSet", "web", True)]]
-    await change(play, replicas=2)  # The claim of web-1 has yet to be collected.
+    await change(play, replicas=2)  # The PVC of web-1 is not yet garbage-collected.
     assert [*play.state["pods"]] == ["web-0"]
 
 
