@@ -1,9 +1,12 @@
+from unittest.mock import AsyncMock
+
 import pytest
 
-from lagproof.kube import Pod
+from lagproof.kube import Pod, Service
 from lagproof.kubelet import ConfigError, Sources, environment, volumes
-from lagproof.kubelet.config import expand, mounts
-from lagproof.sandbox import File, Mount
+from lagproof.kubelet.config import expand, mounts, read_env_files
+from lagproof.kubelet.service_links import KUBERNETES
+from lagproof.sandbox import File, Mount, StartError
 
 SOURCES = Sources({("ConfigMap", "c"): {"A": b"1", "B": b"2"}, ("Secret", "s"): {"K": b"key"}})
 
@@ -103,3 +106,65 @@ def test_volumes_hold_their_keys_and_only_scratch_space_is_writable():
         "e": {},
     }
     assert mounts(*pod, {"X": "x"}) == [Mount(n, f"/{n}", "x", n != "e") for n in "cspe"]
+
+
+def test_services_have_variables_unless_links_are_off_and_the_manifest_overrides_them():
+    def service(name, ip):
+        spec = {"clusterIP": ip, "ports": [{"port": 53, "name": "dns-udp", "protocol": "UDP"}]}
+        return Service.from_dict({"metadata": {"name": name}, "spec": spec})
+
+    sources = Sources({}, [KUBERNETES, service("my-dns", "10.96.0.9"), service("headless", "None")])
+    pod, container = pod_with(env=[{"name": "MY_DNS_PORT", "value": "$(MY_DNS_SERVICE_PORT)"}])
+    linked = environment(pod, container, sources, {})
+    pod.spec.enable_service_links = False
+    unlinked = environment(pod, container, sources, {})
+    assert unlinked["KUBERNETES_SERVICE_HOST"] == "10.96.0.1"
+    assert unlinked["KUBERNETES_PORT"] == "tcp://10.96.0.1:443"
+    assert dict(linked.items() - unlinked.items()) == {
+        "MY_DNS_SERVICE_HOST": "10.96.0.9",
+        "MY_DNS_SERVICE_PORT": "53",
+        "MY_DNS_SERVICE_PORT_DNS_UDP": "53",
+        "MY_DNS_PORT": "53",
+        "MY_DNS_PORT_53_UDP": "udp://10.96.0.9:53",
+        "MY_DNS_PORT_53_UDP_PROTO": "udp",
+        "MY_DNS_PORT_53_UDP_PORT": "53",
+        "MY_DNS_PORT_53_UDP_ADDR": "10.96.0.9",
+    }
+
+
+def test_a_resource_field_may_be_another_containers():
+    ref = {"resource": "limits.memory", "containerName": "other"}
+    pod, container = pod_with(env=[value_from("M", resourceFieldRef=ref)])
+    _, other = pod_with(name="other", resources={"limits": {"memory": "1Ki"}})
+    pod.spec.init_containers.append(other)
+    assert environment(pod, container, SOURCES, {}) == {"M": "1024"}
+
+
+async def from_env_file(content, optional=False):
+    ref = {"volumeName": "v", "path": "env", "key": "A", "optional": optional}
+    pod, container = pod_with(env=[value_from("X", fileKeyRef=ref), {"name": "Y", "value": "$(X)"}])
+    sandbox = AsyncMock(**{"read_file.return_value": content})
+    return environment(pod, container, SOURCES, {}, await read_env_files(container, sandbox))
+
+
+@pytest.mark.parametrize(
+    ("content", "value"),
+    [
+        (b"# note\n\n  B='A='\nA='$(B)\n#2' # note\nA='later'", "$(B)\n#2"),
+        (b"A= # empty\n", ""),
+        (b"A='1'\r\nmalformed", "1"),
+    ],
+)
+async def test_a_variable_comes_from_an_env_file(content, value):
+    assert await from_env_file(content) == {"X": value, "Y": value}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "cannot be read"), (b"B='1'", "no key `A`"), (b"\nA=secret", "line 2 ")],
+)
+async def test_an_env_file_without_the_key_stops_the_start(content, message):
+    with pytest.raises(StartError, match=message) as error:
+        await from_env_file(content)
+    assert "secret" not in str(error.value)
+    assert await from_env_file(b"B='1'", optional=True) == {"Y": "$(X)"}

@@ -1,5 +1,6 @@
 import asyncio
 import socket
+import ssl
 from contextlib import asynccontextmanager
 
 import pytest
@@ -25,7 +26,12 @@ class FakePod:
         self.requests = []
 
     async def answer(self, reader, writer):
-        self.requests.append(await reader.readuntil(b"\r\n\r\n"))
+        if (first := await reader.read(1)) == b"\x16":  # A TLS handshake.
+            await reader.read(65536)
+            writer.write(self.answer_to_tls)
+            writer.close()
+            return
+        self.requests.append(first + await reader.readuntil(b"\r\n\r\n"))
         writer.write(ANSWERS.get(self.requests[-1].split()[1], ANSWERS[b"/ok"]))
         writer.close()
 
@@ -46,7 +52,7 @@ async def serving():
 
 async def get(pod, path, **headers):
     given = [HTTPHeader(*header) for header in headers.items()]
-    return await http.get(pod, 80, HTTPGetAction(80, path, http_headers=given), "kube-probe")
+    return await http.get(pod.connect, pod.ip, 80, HTTPGetAction(80, path, http_headers=given))
 
 
 @pytest.mark.parametrize(("path", "status"), [("ok", 204), ("/here", 503), ("/away", 302)])
@@ -72,3 +78,19 @@ async def test_the_manifests_text_stays_text():
     [request] = pod.requests
     assert request.startswith(b"GET /a%20b?c=d HTTP/1.1\r\n")
     assert request.lower().count(b"host: ") == request.count(b"host: web\r\n") == 1
+
+
+async def test_an_https_hook_falls_back_on_http_without_its_credentials_and_a_probe_does_not():
+    action = HTTPGetAction(
+        80, "/ok", scheme="HTTPS", http_headers=[HTTPHeader("Authorization", "x")]
+    )
+    async with serving() as pod:
+        pod.answer_to_tls = b"HTTP/1.1 400 Bad Request\r\n\r\n"
+        assert await http.get_for_hook(pod.connect, pod.ip, 80, action) == 204
+        with pytest.raises(ssl.SSLError):
+            await http.get(pod.connect, pod.ip, 80, action)
+        pod.answer_to_tls = b"<!DOCTYPE HTML>"  # As Python's http.server answers.
+        with pytest.raises(ssl.SSLError):
+            await http.get_for_hook(pod.connect, pod.ip, 80, action)
+    [request] = pod.requests
+    assert b"Authorization" not in request

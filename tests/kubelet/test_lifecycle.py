@@ -2,11 +2,12 @@
 
 import asyncio
 import dataclasses
+import errno
 import functools
 import signal
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, call
 
 import pytest
 
@@ -17,7 +18,7 @@ from lagproof.kubelet.worker import PodWorker
 from lagproof.recording import facts as f
 from lagproof.recording.recorder import Recorder
 from lagproof.runtime import background
-from lagproof.sandbox import Delays, SandboxError
+from lagproof.sandbox import Delays, SandboxError, StartError
 
 pytestmark = pytest.mark.looptime
 AT_ONCE = Timing(eager=False)
@@ -35,7 +36,7 @@ class FakeProcess:
 
     def __init__(self, argv, node):
         self.argv, self.node = argv, node
-        self.delays = Delays()
+        self.delays, self.oom_killed = Delays(), False
         self.code = asyncio.get_running_loop().create_future()
         if argv[0] == "run":
             self.code.get_loop().call_later(float(argv[1]), self.end, int(argv[2]))
@@ -55,7 +56,10 @@ class FakeProcess:
     async def handles(self, _number):
         return self.argv[0] != "stuck"
 
-    async def exec(self, argv, _output):
+    async def exec(self, argv, output):
+        if argv[0] == "missing":
+            raise StartError("no such file")
+        output(" ".join(argv[3:]).encode())
         self.node.executed.append(argv)
         if argv[0] == "check":
             self.node.checked.append(self.node.recorder.now())
@@ -79,22 +83,28 @@ class FakeNode:
             if isinstance(fact, kind) and all(getattr(fact, k) == v for k, v in fields.items())
         ]
 
+    def inconclusive_codes(self):
+        return [x.code for x in self.recorder.facts if isinstance(x, f.InconclusiveReason)]
+
     async def until(self, seconds):
         await asyncio.sleep(seconds - self.recorder.now())
 
 
 @asynccontextmanager
-async def running(command, *, timing=AT_ONCE, runs_exec=True, before=(), after=(), **container):
+async def running(
+    command, *, timing=AT_ONCE, runs_exec=True, before=(), after=(), pod=(), **container
+):
     node = FakeNode()
-    sandbox = AsyncMock()
-    sandbox.create_pod.return_value = AsyncMock(ip="10.0.0.1", env={})
+    sandbox = AsyncMock(kind="namespaces")
+    node.pod = sandbox.create_pod.return_value = AsyncMock(ip="10.0.0.1", env={})
+    node.pod.connect.side_effect = ConnectionRefusedError(errno.ECONNREFUSED, "")
     sandbox.create_pod.return_value.start = AsyncMock(
         side_effect=lambda spec, _: FakeProcess(spec.argv, node)
     )
     context = NodeContext(node.client, sandbox, node.recorder, "/", {}, str, runs_exec)
     context.pace(timing)
     main = {"name": "web", "command": command.split(), **container}
-    spec = {"initContainers": [*before], "containers": [main, *after]}
+    spec = {"initContainers": [*before], "containers": [main, *after], **dict(pod)}
     node.worker = PodWorker(context, Pod.from_dict({"metadata": {"name": "web"}, "spec": spec}))
     async with background() as start:
         start(node.worker.run())
@@ -319,3 +329,79 @@ async def test_a_broken_sandbox_ends_the_agent_with_its_own_error(monkeypatch):
     monkeypatch.setattr("lagproof.kubelet.agent.Informer", lambda *_: informer)
     with pytest.raises(SandboxError, match="the client died"):
         await NodeAgent(AsyncMock()).run()
+
+
+@pytest.mark.parametrize(
+    ("probe", "errored"),
+    [({"httpGet": {"port": "unknown"}}, True), (run("missing"), True), (run("run 0 1"), False)],
+)
+async def test_a_probe_that_errors_neither_kills_nor_makes_ready(probe, errored):
+    async with running("serve", livenessProbe=probe, readinessProbe=probe) as node:
+        await node.until(45)
+    assert node.times(f.Probed, probe="liveness", errored=errored)
+    assert node.times(f.Unhealthy) == ([] if errored else [30])
+    assert node.times(f.ReadinessChanged) == []
+
+
+@pytest.mark.parametrize(
+    ("host", "settings", "dialled", "result"),
+    [
+        ("", {}, [call(80)], "failed"),
+        ("localhost", {}, [], "failed"),
+        ("127.0.0.1", {"pod": {"hostNetwork": True}}, [call(80, loopback=True)], "failed"),
+        ("::1", {"ports": [{"containerPort": 8080, "hostPort": 80}]}, [call(8080)], "failed"),
+        ("drain.invalid", {}, [], "skipped"),
+    ],
+)
+async def test_a_hooks_host_is_dialled_from_the_node(host, settings, dialled, result):
+    hook = {"preStop": {"httpGet": {"port": 80, "host": host}}}
+    node = await deleted_at_100("serve", 10, lifecycle=hook, **settings)
+    assert (node.pod.connect.call_args_list, node.times(f.HookRan, result=result)) == (
+        dialled,
+        [100],
+    )
+    assert node.inconclusive_codes() == (["host-not-dialled"] if result == "skipped" else [])
+
+
+@pytest.mark.parametrize(
+    ("failure", "security", "sandbox_caused"),
+    [
+        ("1 Permission denied", {}, True),
+        ("1 Permission denied", {"runAsUser": 1000}, False),
+        ("126 Permission denied", {}, False),
+        ("1 Read-only file system", {}, True),
+        ("1 Read-only file system", {"readOnlyRootFilesystem": True}, False),
+        ("6 Could not resolve host", {"runAsUser": 1000}, True),
+        ("1 bad flag", {}, False),
+    ],
+)
+async def test_a_hook_failure_that_the_sandbox_caused_is_inconclusive(
+    failure, security, sandbox_caused
+):
+    hook = {"preStop": run(f"run 0 {failure}")}
+    node = await deleted_at_100("serve", 10, lifecycle=hook, securityContext=security)
+    assert node.inconclusive_codes() == (["sandbox-side-effect"] if sandbox_caused else [])
+
+
+@pytest.mark.parametrize(("program", "codes"), [("web", []), ("java", ["sandbox-side-effect"])])
+async def test_an_oom_kill_is_recorded_with_its_reason(program, codes):
+    def start(spec, _output):
+        process = FakeProcess(spec.argv, node)
+        process.oom_killed = spec.memory == 64 << 20
+        return process
+
+    async with running(f"run 1 137 {program}", resources={"limits": {"memory": "64Mi"}}) as node:
+        node.pod.start.side_effect = start
+        await node.until(1.5)
+    assert node.times(f.ContainerExited, code=137, reason="OOMKilled") == [1]
+    assert node.inconclusive_codes() == codes
+
+
+async def test_an_empty_dir_that_outgrows_its_limit_is_inconclusive():
+    pod = {"volumes": [{"name": "v", "emptyDir": {"sizeLimit": "1Ki"}}]}
+    async with running("serve", pod=pod, volumeMounts=[{"name": "v", "mountPath": "/v"}]) as node:
+        node.pod.volume_usage.return_value = 1024
+        await node.until(4.5)
+        node.pod.volume_usage.return_value = 1025
+        await node.until(9)
+    assert node.times(f.InconclusiveReason, code="volume-over-limit") == [5]

@@ -52,9 +52,9 @@ class Log:
             await self._grew.wait()
 
 
-async def start(pod, argv, *, env=ENV, cwd="/", mounts=()):
+async def start(pod, argv, *, env=ENV, cwd="/", mounts=(), **settings):
     log = Log()
-    return await pod.start(ContainerSpec(argv, env, str(cwd), mounts), log), log
+    return await pod.start(ContainerSpec(argv, env, str(cwd), mounts, **settings), log), log
 
 
 async def run(pod, argv, **options):

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import signal
+import socket
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from lagproof.sandbox import File, Mount, SandboxError, StartError
+from lagproof.sandbox import File, Mount, SandboxError, StartError, open_sandbox
 from tests.sandbox.support import IDLE, output_of, python, run, run_in, shell, start
 
 pytestmark = pytest.mark.parametrize("kind", ["namespaces"], indirect=True)
@@ -40,16 +41,20 @@ def folder_in():
         folder.cleanup()
 
 
+@pytest.mark.parametrize("read_only", [False, True])
 @pytest.mark.parametrize("parent", ["/var/tmp", "/tmp", "/dev/shm"])
-async def test_the_working_folder_is_readable_and_not_writable(pod, folder_in, parent):
+async def test_the_hosts_working_folder_is_readable_and_never_changes(
+    pod, folder_in, parent, read_only
+):
     folder = folder_in(parent)
-    _, text = await run(pod, shell("cat file; echo pod >file; touch new; rm -f file"), cwd=folder)
+    script = shell("cat file; echo pod >file; touch new; rm -f file")
+    _, text = await run(pod, script, cwd=folder, read_only=read_only)
     assert text.startswith("host\n")
-    assert text.count("Read-only file system") == 3
+    assert text.count("Read-only file system") == (3 if read_only or parent == "/dev/shm" else 0)
     assert {path.name: path.read_text() for path in folder.iterdir()} == {"file": "host\n"}
 
 
-async def test_only_the_containers_own_file_systems_are_writable(pod):
+async def test_with_a_read_only_root_only_the_kernels_file_systems_are_writable(pod):
     source = """
         import os
         for path in sorted({line.split()[4] for line in open("/proc/self/mountinfo")}):
@@ -57,9 +62,16 @@ async def test_only_the_containers_own_file_systems_are_writable(pod):
                 print(path)
         print(os.access("/proc/sys/kernel/hostname", os.W_OK))
     """
-    own = ["/dev", "/dev/pts", "/dev/shm", "/etc/hostname", "/etc/hosts", "/proc", "/tmp"]
-    expected = sorted(map(os.path.realpath, own))
-    assert (await output_of(pod, python(source))).split() == [*expected, "False"]
+    text = await output_of(pod, python(source), read_only=True)
+    assert text.split() == ["/dev", "/dev/pts", "/dev/shm", "/proc", "False"]
+
+
+async def test_a_socket_of_the_host_is_reachable_through_the_overlay(kind, folder_in):
+    path = str(folder_in("/run/lock") / "socket")
+    with socket.create_server(path, family=socket.AF_UNIX):
+        async with open_sandbox(kind) as sandbox:
+            source = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
+            assert await run(await sandbox.create_pod("web", {}), python(source, path)) == (0, "")
 
 
 async def test_harmless_devices_work_and_no_others_exist(pod):
@@ -105,10 +117,10 @@ async def test_a_volume_at_tmp_wins_over_the_hosts_entry_of_the_same_name(sandbo
 
 @pytest.mark.parametrize(
     "path",
-    ["/srv", "/lagproof-test/a/b", "/etc/lagproof-test", "/var/run/lagproof-test", "/tmp/a/b/"],
+    ["/media", "/lagproof-test/a/b", "/etc/lagproof-test", "/var/run/lagproof-test", "/tmp/a/b/"],
 )
 async def test_a_volume_mounts_anywhere_and_the_rest_stays_as_it_was(pod, path):
-    container, _ = await start(pod, IDLE, mounts=[Mount("config", path)])
+    container, _ = await start(pod, IDLE, mounts=[Mount("config", path)], read_only=True)
     script = f"cat {path}/app.ini /etc/hostname; {path}/bin/hook; stat -c %a {path}/bin/hook"
     assert await run_in(container, shell(script)) == (0, "ini\nweb-0\nhook\n750\n")
     source = "import os; print([os.access(path, os.W_OK) for path in ('/', '/etc', '/var/run')])"

@@ -13,6 +13,7 @@ class ContainerPort(Model):
     container_port: int
     name: str = ""
     protocol: str = "TCP"
+    host_port: int = 0
 
 
 class ObjectFieldSelector(Model):
@@ -36,11 +37,21 @@ class ConfigMapKeySelector(Model):
 SecretKeySelector = ConfigMapKeySelector
 
 
+class FileKeySelector(Model):
+    """One variable of an env file that an init container wrote to an emptyDir."""
+
+    volume_name: str
+    path: str
+    key: str
+    optional: bool = False
+
+
 class EnvVarSource(Model):
     field_ref: ObjectFieldSelector | None = None
     resource_field_ref: ResourceFieldSelector | None = None
     config_map_key_ref: ConfigMapKeySelector | None = None
     secret_key_ref: SecretKeySelector | None = None
+    file_key_ref: FileKeySelector | None = None
 
 
 class EnvVar(Model):

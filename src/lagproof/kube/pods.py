@@ -16,6 +16,11 @@ class PodReadinessGate(Model):
     condition_type: str
 
 
+class HostAlias(Model):
+    ip: str
+    hostnames: list[str] = []
+
+
 class PodSpec(Model):
     containers: list[Container] = []
     init_containers: list[Container] = []
@@ -32,6 +37,9 @@ class PodSpec(Model):
     readiness_gates: list[PodReadinessGate] = []
     share_process_namespace: bool = False
     host_network: bool = False
+    host_pid: bool = field(default=False, name="hostPID")
+    host_aliases: list[HostAlias] = []
+    enable_service_links: bool = True
 
     @property
     def sidecars(self) -> list[Container]:

@@ -14,10 +14,13 @@ from lagproof.kube import (
     KeyToPath,
     Pod,
     Secret,
+    Service,
     Volume,
 )
+from lagproof.kube.containers import FileKeySelector
+from lagproof.kubelet import env_file, service_links
 from lagproof.kubelet.downward import field_value, resource_value
-from lagproof.sandbox import File, Mount
+from lagproof.sandbox import File, Mount, PodSandbox, StartError
 
 Kind = Literal["ConfigMap", "Secret"]
 _REFERENCE = re.compile(r"\$(\$|\(([^)]*)\))")
@@ -36,6 +39,7 @@ class ConfigError(Exception):
 @dataclass(frozen=True)
 class Sources:
     data: Mapping[tuple[Kind, str], Mapping[str, bytes]] = field(repr=False)
+    services: Sequence[Service] = ()
 
     @classmethod
     async def fetch(cls, client: Client, namespace: str) -> Self:
@@ -45,7 +49,8 @@ class Sources:
             data["ConfigMap", config.metadata.name] = text | config.binary_data
         for secret in (await client.list(Secret, namespace=namespace)).items:
             data["Secret", secret.metadata.name] = secret.data
-        return cls(data)
+        services = (await client.list(Service, namespace=namespace)).items
+        return cls(data, [service_links.KUBERNETES, *services])
 
     def read(
         self,
@@ -72,10 +77,17 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 def environment(
-    pod: Pod, container: Container, sources: Sources, forced: Mapping[str, str]
+    pod: Pod,
+    container: Container,
+    sources: Sources,
+    forced: Mapping[str, str],
+    from_files: Mapping[int, str] | None = None,
 ) -> dict[str, str]:
-    """`envFrom`, then `env` in order; `$(NAME)` sees earlier variables. `forced` overrides all."""
-    variables: dict[str, str] = {}
+    """Services, `envFrom`, then `env`; `$(NAME)` sees earlier ones. `forced` overrides all.
+
+    `from_files` is the result of `read_env_files`. Without it, those variables are left out.
+    """
+    variables = service_links.variables(pod, sources.services)
     for index, whole in enumerate(container.env_from):
         kind: Kind = "Secret" if whole.secret_ref else "ConfigMap"
         if ref := whole.secret_ref or whole.config_map_ref:
@@ -84,11 +96,36 @@ def environment(
     variables |= forced
     for index, variable in enumerate(container.env):
         value: str | None = expand(variable.value, variables)
-        if variable.value_from:
+        if from_files and index in from_files:
+            value = from_files[index]
+        elif variable.value_from:
             value = _value_from(("env", index), variable.value_from, pod, container, sources)
         if value is not None and variable.name not in forced:
             variables[variable.name] = value
     return variables
+
+
+async def read_env_files(container: Container, sandbox: PodSandbox) -> dict[int, str]:
+    """The value of each fileKeyRef, by its index in `env`. Raises `StartError`."""
+    values = {}
+    for index, variable in enumerate(container.env):
+        ref = variable.value_from.file_key_ref if variable.value_from else None
+        if ref and (value := await _read_env_file(ref, sandbox)) is not None:
+            values[index] = value
+    return values
+
+
+async def _read_env_file(ref: FileKeySelector, sandbox: PodSandbox) -> str | None:
+    where = f"the env file `{ref.path}` in volume `{ref.volume_name}`"
+    if (content := await sandbox.read_file(ref.volume_name, ref.path)) is None:
+        raise StartError(f"{where} cannot be read")
+    try:
+        value = env_file.lookup(_text(content), ref.key)
+    except ValueError as error:
+        raise StartError(f"in {where}, {error}") from None
+    if value is None and not ref.optional:
+        raise StartError(f"{where} has no key `{ref.key}`")
+    return value
 
 
 def _text(value: bytes) -> str:
@@ -105,7 +142,7 @@ def _value_from(
     if source.field_ref:
         return field_value(pod, source.field_ref)
     if source.resource_field_ref:
-        return resource_value(container, source.resource_field_ref)
+        return resource_value(pod, container, source.resource_field_ref)
     if ref := source.secret_key_ref or source.config_map_key_ref:
         kind: Kind = "Secret" if source.secret_key_ref else "ConfigMap"
         value = sources.read(path, kind, ref.name, [ref.key], optional=ref.optional).get(ref.key)
@@ -177,5 +214,5 @@ class _VolumeFiles:
         for item in items:
             text = field_value(self.pod, item.field_ref) if item.field_ref else ""
             if item.resource_field_ref:
-                text = resource_value(self.container, item.resource_field_ref)
+                text = resource_value(self.pod, self.container, item.resource_field_ref)
             yield item.path, File(text.encode(), mode if item.mode is None else item.mode)

@@ -11,8 +11,9 @@ from typing import Literal
 import msgspec
 
 from lagproof.kube import Lifecycle, LifecycleHandler, Probe
-from lagproof.kubelet import probes
-from lagproof.kubelet.actions import ActionFailed, Actions
+from lagproof.kubelet import probes, side_effects
+from lagproof.kubelet.actions import ActionError, ActionFailed, Actions
+from lagproof.kubelet.output import Tail
 from lagproof.recording import facts as f
 
 _MINIMUM_GRACE = 2
@@ -46,14 +47,23 @@ class ContainerRun:
         # The kubelet counts initialDelaySeconds from a start time that is cut to whole seconds.
         self._started_at = self._clock() - time.time() % 1
         self._answers: dict[str, f.Probed] = {}
+        self._signalled = False
         self.exited = asyncio.Event()
         self.code = 0
 
-    async def follow(self, *, finishes: bool) -> None:
+    async def follow(self, output: Tail, *, finishes: bool) -> None:
+        actions, running = self._actions, self._actions.running
         self._record(f.ContainerStarted(self._now(), self._uid))
-        self.code = await self._actions.running.wait()
-        at = self._now() - self._actions.running.delays.exit
-        self._record(f.ContainerExited(at, self._uid, self.code, finishes and not self.code))
+        self.code = code = await running.wait()
+        at = self._now() - running.delays.exit
+        oom_killed = code == 128 + signal.SIGKILL and running.oom_killed
+        reason = "OOMKilled" if oom_killed else ""
+        self._record(f.ContainerExited(at, self._uid, code, finishes and not code, reason))
+        if oom_killed:
+            actions.note_side_effect("was OOM-killed", side_effects.of_oom_kill(actions.process))
+        elif code and not self._signalled:
+            cause = side_effects.of_failure(actions.process, code, output.text(str, lines=3))
+            actions.note_side_effect("crashed", cause)
         self.exited.set()
 
     async def post_start(self) -> bool:
@@ -112,6 +122,7 @@ class ContainerRun:
         if self._node.before_signal:
             await self._node.before_signal(self._uid)
         self._record(f.SignalSent(self._now(), self._uid, name, handled))
+        self._signalled = True
         running.signal(number)
         try:
             await asyncio.wait_for(self.exited.wait(), max(grace, _MINIMUM_GRACE))
@@ -150,17 +161,18 @@ class ContainerRun:
     def _results(
         self, name: Literal["startup", "readiness", "liveness"], probe: Probe
     ) -> AsyncIterator[bool]:
-        async def attempt() -> bool:
+        async def attempt() -> bool | None:
             try:
                 await self._actions.probe(probe)
                 answer = f.Probed(self._now(), self._uid, name, passed=True)
             except ActionFailed as error:
-                answer = f.Probed(self._now(), self._uid, name, passed=False, detail=str(error))
+                errored = isinstance(error, ActionError)
+                answer = f.Probed(self._now(), self._uid, name, False, str(error), errored)
             last = self._answers.get(name)
             if last is None or (last.passed, last.detail) != (answer.passed, answer.detail):
                 self._answers[name] = answer
                 self._record(answer)
-            return answer.passed
+            return None if answer.errored else answer.passed
 
         ticks_from = None if name == "readiness" else self._pod_added_at
         return probes.results(

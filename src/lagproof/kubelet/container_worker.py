@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
 from lagproof.kube import Container, Pod
-from lagproof.kubelet import config, images
+from lagproof.kubelet import config, specs
 from lagproof.kubelet.actions import Actions
 from lagproof.kubelet.container import ContainerRun
 from lagproof.kubelet.context import NodeContext
@@ -24,10 +24,6 @@ _BACKOFF_RESET = 600
 def restart_delay(failures: int) -> float:
     """The first restart is immediate; then 10 s, doubling up to five minutes."""
     return 0 if failures < 2 else min(10 << min(failures - 2, 5), 300)
-
-
-def hostname_of(pod: Pod) -> str:
-    return pod.spec.hostname or pod.metadata.name[:63].rstrip("-.")
 
 
 @dataclass(frozen=True)
@@ -105,30 +101,26 @@ class ContainerWorker:
         sources = await config.Sources.fetch(node.client, pod.metadata.namespace)
         began = self._now()
         sandbox = await self._context.sandbox(sources)
-        variables = config.environment(pod, spec, sources, sandbox.env)
-        running = await sandbox.start(self._process(variables), self._output.write)
+        from_files = await config.read_env_files(spec, sandbox)
+        process = self._process(config.environment(pod, spec, sources, sandbox.env, from_files))
+        running = await sandbox.start(process, self._output.write)
         if node.engine:
             first = spec == (pod.spec.init_containers or pod.spec.containers)[0]
             late = round(max(self._now() - began - (node.engine_start if first else 0), 0), 3)
             self._record(f.Delayed(self._now(), self._uid, "start", late, container=self._label))
-        actions = Actions(node, spec, sandbox, running)
+        actions = Actions(node, spec, sandbox, running, pod, process)
         self._run = ContainerRun(
             self._uid, self._label, actions, pod_added_at=self._context.added_at
         )
-        self._context.tasks.create_task(self._run.follow(finishes=self._finishes))
+        self._context.tasks.create_task(self._run.follow(self._output, finishes=self._finishes))
         return self._run
 
     def _process(self, variables: Mapping[str, str]) -> ContainerSpec:
         node, pod, spec = self._node, self._pod, self._spec
         if node.engine:
             image = node.engine.images[spec.image]
-            return images.from_image(pod, spec, image, variables, node.mask)
-        return ContainerSpec(
-            argv=[config.expand(word, variables) for word in (*spec.command, *spec.args)],
-            env={**node.environ, "HOSTNAME": hostname_of(pod), **variables},
-            cwd=node.cwd,
-            mounts=config.mounts(pod, spec, variables),
-        )
+            return specs.from_image(pod, spec, image, variables, node.mask)
+        return specs.from_command(pod, spec, variables, node.environ, node.cwd)
 
     async def _supervise(self, run: ContainerRun, restarts: int) -> int:
         """Returns once the container has exited, by itself or for failing a check."""

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from lagproof.kube import Client
+from lagproof.recording.codes import InconclusiveCode
+from lagproof.recording.facts import InconclusiveReason
 from lagproof.recording.recorder import Recorder
 from lagproof.sandbox import ContainerSandbox, Sandbox
 
@@ -63,6 +65,12 @@ class NodeContext:
     def engine_start(self) -> float:
         """The part of `timing.start` that the container engine uses up, so we do not sleep it."""
         return min(self.timing.start, self.engine.quickest_start) if self.engine else 0
+
+    def inconclusive(self, code: InconclusiveCode, reason: str, remedy: str, pod: str) -> None:
+        """Record why the run can neither pass nor fail. Only the first reason of a code is kept."""
+        facts = self.recorder.facts
+        if not any(isinstance(fact, InconclusiveReason) and fact.code == code for fact in facts):
+            self.recorder.add(InconclusiveReason(self.recorder.now(), code, reason, remedy, pod))
 
     def pace(self, timing: Timing) -> None:
         self.timing = timing

@@ -34,7 +34,9 @@ def field_value(pod: Pod, ref: FieldRef) -> str:
     }.get(ref.field_path, "")
 
 
-def resource_value(container: Container, ref: ResourceFieldRef) -> str:
+def resource_value(pod: Pod, container: Container, ref: ResourceFieldRef) -> str:
+    containers = (*pod.spec.init_containers, *pod.spec.containers)
+    container = next((each for each in containers if each.name == ref.container_name), container)
     side, _, name = ref.resource.partition(".")
     limits = container.resources.limits
     if side == "limits":  # With no limit, the kubelet gives what the node has.

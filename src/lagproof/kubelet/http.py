@@ -1,14 +1,18 @@
 """The kubelet's HTTP GET, for probes and hooks, over a socket that the sandbox made."""
 
 import asyncio
+import socket
 import ssl
-from contextlib import closing
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 from urllib.parse import quote, urljoin, urlsplit
 
 import httptools
+import msgspec
 
 from lagproof.kube import HTTPGetAction
-from lagproof.sandbox import PodSandbox
+
+Connect = Callable[[int], Awaitable[socket.socket]]  # Takes a port.
 
 _REDIRECTS = 10
 _BODY_LIMIT = 10 * 1024  # The kubelet reads no more of a body.
@@ -41,36 +45,64 @@ class _Response:
             self.left = 0
 
 
-async def get(pod: PodSandbox, port: int, action: HTTPGetAction, agent: str) -> int:
-    """The final status. Only ever talks to the pod, whatever `host` or a redirect says."""
-    defaults = {"Host": f"{pod.ip}:{port}", "User-Agent": agent, "Accept": "*/*"}
+async def get_for_hook(connect: Connect, host: str, port: int, action: HTTPGetAction) -> int:
+    """Unlike a probe, an HTTPS hook that gets a plain HTTP response is repeated over HTTP."""
+    agent = "kube-lifecycle/1.34"
+    try:
+        return await get(connect, host, port, action, agent)
+    except ssl.SSLError:
+        if not await _answers_tls_with_http(await connect(port)):
+            raise
+    headers = [each for each in action.http_headers if each.name.lower() != "authorization"]
+    plain = msgspec.structs.replace(action, scheme="HTTP", http_headers=headers)
+    return await get(connect, host, port, plain, agent)
+
+
+async def _answers_tls_with_http(sock: socket.socket) -> bool:
+    """Repeats the start of a handshake, since `ssl` does not tell what it failed to parse."""
+    reader, writer = await asyncio.open_connection(sock=sock)
+    with closing(writer), suppress(asyncio.IncompleteReadError):
+        hello = ssl.MemoryBIO()
+        with suppress(ssl.SSLWantReadError):
+            _unverified().wrap_bio(ssl.MemoryBIO(), hello).do_handshake()
+        writer.write(hello.read())
+        return await reader.readexactly(5) == b"HTTP/"
+    return False
+
+
+async def get(
+    connect: Connect, host: str, port: int, action: HTTPGetAction, agent: str = "kube-probe/1.34"
+) -> int:
+    """The final status. Only ever uses `connect`, wherever a redirect points."""
+    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    defaults = {"Host": authority, "User-Agent": agent, "Accept": "*/*"}
     given = [(header.name, header.value) for header in action.http_headers]
     named = {name.lower() for name, _ in given}
     headers = [*(h for h in defaults.items() if h[0].lower() not in named), *given]
     if any(mark in name + value for name, value in headers for mark in "\r\n"):
         raise BadResponse("a header holds a line break")
-    url = f"{action.scheme.lower()}://{pod.ip}:{port}/{action.path.removeprefix('/')}"
+    url = f"{action.scheme.lower()}://{authority}/{action.path.removeprefix('/')}"
     for _ in range(_REDIRECTS):
-        response = await _fetch(pod, url, headers)
+        response = await _fetch(connect, url, headers)
         if response.status not in (301, 302, 303, 307, 308) or not response.location:
             return response.status
         try:
             url = urljoin(url, response.location)
-            if urlsplit(url).hostname != pod.ip or urlsplit(url).port == 0:
+            if urlsplit(url).hostname != host.lower() or urlsplit(url).port == 0:
                 return response.status  # The kubelet does not follow it either, and passes it.
         except ValueError:
             raise BadResponse("a redirect to a malformed URL") from None
     raise BadResponse(f"more than {_REDIRECTS} redirects")
 
 
-async def _fetch(pod: PodSandbox, url: str, headers: list[tuple[str, str]]) -> _Response:
+async def _fetch(connect: Connect, url: str, headers: list[tuple[str, str]]) -> _Response:
     parts = urlsplit(url)
     secure = parts.scheme == "https"
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     lines = [f"GET {quote(target, safe='!$%&()*+,/:;=?@[]~')} HTTP/1.1", "Connection: close"]
     lines += (f"{name}: {value}" for name, value in headers)
     reader, writer = await asyncio.open_connection(
-        sock=await pod.connect(parts.port or (443 if secure else 80)),
+        sock=await connect(parts.port or (443 if secure else 80)),
         ssl=_unverified() if secure else None,
         server_hostname="" if secure else None,
     )

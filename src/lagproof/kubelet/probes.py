@@ -12,7 +12,7 @@ _EAGER_PERIOD = 0.05
 
 async def results(
     probe: Probe,
-    attempt: Callable[[], Awaitable[bool]],
+    attempt: Callable[[], Awaitable[bool | None]],
     node: NodeContext,
     *,
     started_at: float,
@@ -23,6 +23,8 @@ async def results(
     The probe runs every period, counted from `ticks_from`. That is None for a readiness probe,
     which the kubelet also runs at each pod sync, restarting its period. Starting a container
     causes two pod syncs, one PLEG relist apart.
+
+    `attempt` returns None if the probe could not be run, which counts towards neither threshold.
     """
     clock = asyncio.get_running_loop().time
     period = probe.period_seconds
@@ -43,7 +45,8 @@ async def results(
             await asyncio.sleep(origin + turn * period - clock())
         if clock() - started_at < probe.initial_delay_seconds:
             continue
-        passed = await attempt()
+        if (passed := await attempt()) is None:
+            continue
         if eager and not passed:
             streak = 0
             continue  # An extra attempt does not count towards failureThreshold.

@@ -4,13 +4,15 @@ import asyncio
 from contextlib import suppress
 
 from lagproof.kube import Pod
-from lagproof.kubelet import config, images
-from lagproof.kubelet.container_worker import ContainerWorker, PodContext, hostname_of
+from lagproof.kubelet import config, specs
+from lagproof.kubelet.container_worker import ContainerWorker, PodContext
 from lagproof.kubelet.context import NodeContext
 from lagproof.kubelet.status import GONE, StatusReporter
 from lagproof.recording import facts as f
 from lagproof.runtime import background
 from lagproof.sandbox import PodSandbox
+
+_VOLUME_CHECK_PERIOD = 1
 
 
 class PodWorker:
@@ -21,6 +23,7 @@ class PodWorker:
         self._record, self._now = node.recorder.add, node.recorder.now
         self._status = StatusReporter(node, pod)
         self._sandbox: PodSandbox | None = None
+        self._size_limits: dict[str, int] = {}  # Of emptyDirs on disk, until they exceed it.
         self._making_sandbox = asyncio.Lock()
         self._tasks = asyncio.TaskGroup()
         added_at = asyncio.get_running_loop().time()
@@ -61,18 +64,41 @@ class PodWorker:
             for worker in self._workers:
                 start(worker.keep_running())
                 await (worker.started if worker in self._inits else worker.launched).wait()
+            while self._size_limits:
+                await self._check_volume_sizes()
+                await asyncio.sleep(_VOLUME_CHECK_PERIOD)
             await asyncio.Event().wait()
+
+    async def _check_volume_sizes(self) -> None:
+        """The kubelet evicts such a pod, but only at its next disk check, up to a minute later."""
+        for name, limit in list(self._size_limits.items()):
+            used = await self._sandbox.volume_usage(name) if self._sandbox else None
+            if used is not None and used > limit:
+                del self._size_limits[name]
+                self._node.inconclusive(
+                    "volume-over-limit",
+                    f"emptyDir `{name}` held {used} bytes, over its sizeLimit of {limit}: a node "
+                    "would evict the pod, at a moment that cannot be predicted",
+                    "Raise the sizeLimit, or write less to the volume.",
+                    self._uid,
+                )
 
     async def _ensure_sandbox(self, sources: config.Sources) -> PodSandbox:
         pod = self._pod
         async with self._making_sandbox:
             if self._sandbox is None:
                 volumes = {
-                    name: images.owned(pod, files)
+                    name: specs.owned(pod, files)
                     for spec in (*pod.spec.init_containers, *pod.spec.containers)
                     for name, files in config.volumes(pod, spec, sources).items()
                 }
-                self._sandbox = await self._node.sandbox.create_pod(hostname_of(pod), volumes)
+                name, settings = specs.hostname_of(pod), specs.pod_settings(pod, self._node.name)
+                self._sandbox = await self._node.sandbox.create_pod(name, volumes, settings)
+                self._size_limits = {
+                    name: each.size_limit
+                    for name, each in settings.empty_dirs.items()
+                    if name in volumes and each.size_limit and not each.in_memory
+                }
                 pod.status.pod_ip, pod.status.host_ip = self._sandbox.ip, self._node.ip
         return self._sandbox
 

@@ -23,10 +23,13 @@ InconclusiveCode = Literal[
     "only-redirects",
     "no-pod-replaced",
     "exec-not-run",
+    "host-not-dialled",
+    "volume-over-limit",
     # This machine
     "machine-busy",
     "engine-delay",
     "sandbox-failed",
+    "sandbox-side-effect",
     "run-incomplete",
     # A real cluster
     "api-server-lost",

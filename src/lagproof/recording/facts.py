@@ -179,6 +179,7 @@ class Probed(ContainerFact, frozen=True):
     probe: Literal["startup", "readiness", "liveness"]
     passed: bool
     detail: str = ""
+    errored: bool = False  # It could not be run. The kubelet counts that towards no threshold.
 
 
 class Unhealthy(ContainerFact, frozen=True):
@@ -217,6 +218,7 @@ class Killed(ContainerFact, frozen=True):
 class ContainerExited(ContainerFact, frozen=True):
     code: int
     finished: bool = False  # An init container has done its job.
+    reason: str = ""  # "OOMKilled", or empty.
 
 
 class ExitSeen(ContainerFact, frozen=True):

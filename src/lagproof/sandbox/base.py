@@ -18,7 +18,10 @@ class StartError(Exception):
 class File:
     content: bytes = field(repr=False)  # May be a Secret's value.
     mode: int = 0o644
-    group: int = 0  # Only the container sandbox has more than one.
+    group: int = 0  # The owner is root.
+
+
+Volumes = Mapping[str, Mapping[str, File]]
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,37 @@ class ContainerSpec:
     cwd: str
     mounts: Sequence[Mount] = ()
     # Only for the container sandbox. There, the image's settings stand in for an empty `cwd` or
-    # `user`, and its variables lie beneath `env`.
+    # `user`, and `env` overrides its variables.
     image: str = ""
-    secrets: Collection[str] = ()  # The names of those variables that hold one.
-    user: str = ""  # USER or USER:GROUP
+    secrets: Collection[str] = ()  # The names of the variables that hold a secret.
+    # The process sandbox ignores the rest.
+    user: str = ""  # USER or USER:GROUP. With no image, USER may be empty.
+    non_root: bool = False  # runAsNonRoot: an unnamed user is not root.
     groups: Sequence[int] = ()
-    cpus: float = 0
-    read_only: bool = False
+    cpus: float = 0  # limits.cpu; 0 is no limit.
+    memory: int = 0  # limits.memory in bytes, with no swap; 0 is no limit.
+    read_only: bool = False  # readOnlyRootFilesystem, which includes /tmp and /run.
+
+
+@dataclass(frozen=True)
+class EmptyDir:
+    in_memory: bool = False
+    size_limit: int = 0  # Bytes; 0 is no limit. Only a volume in memory fills up at this size.
+
+
+@dataclass(frozen=True)
+class PodSettings:
+    """What applies to all containers of a pod. The process sandbox ignores it."""
+
+    share_processes: bool = False  # One PID namespace, whose PID 1 is a pause process.
+    # For hostPID, the node's name; `share_processes` is then true too. Pods with the same name
+    # here share one PID namespace. It is never this machine's own.
+    host_pid_node: str = ""
+    host_aliases: Sequence[tuple[str, Sequence[str]]] = ()  # An IP and its names, for /etc/hosts.
+    empty_dirs: Mapping[str, EmptyDir] = field(default_factory=dict)  # By volume name.
+
+
+DEFAULT_SETTINGS = PodSettings()
 
 
 @dataclass
@@ -76,6 +103,10 @@ class Container(Process, Protocol):
     @property
     def delays(self) -> Delays: ...
 
+    @property
+    def oom_killed(self) -> bool:
+        """Whether it was killed for exceeding its memory limit. Valid once `wait` has returned."""
+
     async def exec(self, argv: Sequence[str], output: Output) -> Process:
         """Start a command with the container's environment, folder and namespaces."""
 
@@ -97,8 +128,17 @@ class PodSandbox(Protocol):
     async def start(self, spec: ContainerSpec, output: Output) -> Container:
         """Returns once the command has been executed. Raises `StartError`."""
 
-    async def connect(self, port: int) -> socket.socket:
-        """A connected, non-blocking socket to a port of the pod. Raises `OSError`."""
+    async def connect(self, port: int, *, loopback: bool = False) -> socket.socket:
+        """A connected, non-blocking socket to a port of the pod. Raises `OSError`.
+
+        With `loopback`, connect to the pod's own 127.0.0.1 if the sandbox can.
+        """
+
+    async def read_file(self, volume: str, path: str) -> bytes | None:
+        """A file that a container wrote to a volume, for fileKeyRef. None if it is not there."""
+
+    async def volume_usage(self, volume: str) -> int | None:
+        """The bytes that an emptyDir holds, or None if the sandbox cannot measure that."""
 
     async def remove(self) -> None:
         """Kill the pod's processes, and remove its address and volumes. Safe to call twice."""
@@ -113,7 +153,9 @@ class Sandbox(Protocol):
     def reason(self) -> str:
         """Why this kind is in use, as a phrase for the user."""
 
-    async def create_pod(self, name: str, volumes: Mapping[str, Mapping[str, File]]) -> PodSandbox:
+    async def create_pod(
+        self, name: str, volumes: Volumes, settings: PodSettings = DEFAULT_SETTINGS
+    ) -> PodSandbox:
         """`volumes` maps each name to its files, by relative path; an emptyDir has none."""
 
     def locate(self, ip: str, port: int) -> tuple[str, int]:

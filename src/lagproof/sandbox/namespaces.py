@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import ipaddress
 import os
 import socket
 import sys
@@ -11,14 +12,16 @@ from typing import BinaryIO, Self
 from . import remote
 from .addresses import PodAddresses, connect
 from .base import (
+    DEFAULT_SETTINGS,
     Container,
     ContainerSpec,
-    File,
     Output,
     PodSandbox,
+    PodSettings,
     Process,
     SandboxError,
     StartError,
+    Volumes,
 )
 from .relay import Relay
 from .supervisor_client import RefusedError, SupervisorClient
@@ -54,18 +57,17 @@ class NamespaceSandbox:
         for relay in relays:
             await relay.wait_closed()
 
-    async def create_pod(self, name: str, volumes: Mapping[str, Mapping[str, File]]) -> PodSandbox:
+    async def create_pod(
+        self, name: str, volumes: Volumes, settings: PodSettings = DEFAULT_SETTINGS
+    ) -> PodSandbox:
         ip = self._addresses.take()
-        contents = {
-            str(volume): {str(path): (bytes(f.content), int(f.mode)) for path, f in files.items()}
-            for volume, files in volumes.items()
-        }
-        hostname = name[:63].rstrip("-.")  # As the kubelet shortens it.
         relays = self._relays[ip] = []
+        aliased = {to for to, _ in settings.host_aliases if _is_ipv4_loopback(to)}
         try:
-            await self._client.call("create_pod", ip=ip, hostname=hostname, volumes=contents)
+            await self._client.call("create_pod", (), **_pod_request(ip, name, volumes, settings))
             for port in self._forwards:
-                relays.append(await self._forward(ip, socket.AF_INET, "127.0.0.1", port))
+                for address in {"127.0.0.1", *aliased}:
+                    relays.append(await self._forward(ip, socket.AF_INET, address, port))
                 # Some clients take localhost to mean ::1 alone. The kernel may lack IPv6.
                 with contextlib.suppress(RefusedError, OSError):
                     relays.append(await self._forward(ip, socket.AF_INET6, "::1", port))
@@ -113,13 +115,40 @@ class NamespaceSandbox:
     async def _run_trial(self) -> None:
         """Run a throwaway pod, since a machine may allow the first steps and forbid a later one."""
         ip = self._addresses.take()
-        await self._client.call("create_pod", ip=ip, hostname="trial", volumes={})
+        await self._client.call("create_pod", (), **_pod_request(ip, "trial", {}, DEFAULT_SETTINGS))
         spec = ContainerSpec([sys.executable, "-V"], {}, "/")
         try:
             await _Pod(self._client, ip, {}).start(spec, lambda _: None)
         except StartError as error:
             raise error.__cause__ or RefusedError(str(error), None) from None
         self._client.notify("remove_pod", ip=ip)
+
+
+def _pod_request(ip: str, name: str, volumes: Volumes, settings: PodSettings) -> dict[str, object]:
+    """In the plain types that the channel can carry."""
+    shared = f"node/{settings.host_pid_node}" if settings.host_pid_node else ip
+    return {
+        "ip": ip,
+        "hostname": name[:63].rstrip("-."),  # As the kubelet shortens it.
+        "aliases": [(to, list(names)) for to, names in settings.host_aliases],
+        "volumes": {
+            str(volume): {
+                str(p): (bytes(f.content), int(f.mode), f.group) for p, f in files.items()
+            }
+            for volume, files in volumes.items()
+        },
+        "empty_dirs": {
+            n: (each.in_memory, each.size_limit) for n, each in settings.empty_dirs.items()
+        },
+        "pid_namespace": shared if settings.share_processes else "",
+    }
+
+
+def _is_ipv4_loopback(address: str) -> bool:
+    try:
+        return ipaddress.IPv4Address(address).is_loopback
+    except ValueError:
+        return False
 
 
 class _Pod:
@@ -131,18 +160,40 @@ class _Pod:
 
     async def start(self, spec: ContainerSpec, output: Output) -> Container:
         command = remote.container_command(spec, self.env)
-        mounts = [(str(m.volume), str(m.path), str(m.sub_path), m.read_only) for m in spec.mounts]
-        return await remote.start(
-            self._client, "start", output, None, ip=self.ip, mounts=mounts, **command
-        )
+        uid, _, gid = spec.user.partition(":")
+        command |= {
+            "mounts": [
+                (str(m.volume), str(m.path), str(m.sub_path), m.read_only) for m in spec.mounts
+            ],
+            "uid": int(uid) if uid else None,
+            "gid": int(gid) if gid else None,
+            "groups": list(spec.groups),
+            "non_root": spec.non_root,
+            "read_only": spec.read_only,
+            "cpus": spec.cpus,
+            "memory": spec.memory,
+        }
+        return await remote.start(self._client, "start", output, None, ip=self.ip, **command)
 
-    async def connect(self, port: int) -> socket.socket:
+    async def connect(self, port: int, *, loopback: bool = False) -> socket.socket:
+        network = {"ip": self.ip} if loopback else {}
         try:
-            sock = await self._client.call("open_socket", family=int(socket.AF_INET))
+            sock = await self._client.call("open_socket", (), family=int(socket.AF_INET), **network)
         except RefusedError as error:
             code = error.errno or errno.EIO
             raise OSError(code, os.strerror(code)) from None
-        return await connect(sock, (self.ip, port))
+        return await connect(sock, ("127.0.0.1" if loopback else self.ip, port))
+
+    async def read_file(self, volume: str, path: str) -> bytes | None:
+        with contextlib.suppress(RefusedError):
+            data: bytes = await self._client.call("read_file", ip=self.ip, volume=volume, path=path)
+            return data
+        return None
+
+    async def volume_usage(self, volume: str) -> int | None:
+        with contextlib.suppress(RefusedError):  # The pod has been removed.
+            return int(await self._client.call("volume_usage", ip=self.ip, volume=volume))
+        return None
 
     async def remove(self) -> None:
         relays = self._relays.get(self.ip, [])

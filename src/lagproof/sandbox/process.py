@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from . import remote
 from .addresses import PodAddresses, connect
 from .base import (
+    DEFAULT_SETTINGS,
     Container,
     ContainerSpec,
-    File,
     Output,
     PodSandbox,
+    PodSettings,
     Process,
     SandboxError,
     StartError,
+    Volumes,
 )
 from .ports import Ports
 from .supervisor_client import SupervisorClient
@@ -68,8 +70,14 @@ class _Pod:
                 raise
         raise StartError("the pod has been removed")
 
-    async def connect(self, port: int) -> socket.socket:
+    async def connect(self, port: int, *, loopback: bool = False) -> socket.socket:
         return await connect(socket.socket(), self.address)
+
+    async def read_file(self, volume: str, path: str) -> bytes | None:
+        return None  # This sandbox mounts no volumes.
+
+    async def volume_usage(self, volume: str) -> int | None:
+        return None
 
     async def remove(self) -> None:
         await self.group.close()
@@ -93,7 +101,9 @@ class ProcessSandbox:
         for supervisors in groups:
             await supervisors.close()
 
-    async def create_pod(self, name: str, volumes: Mapping[str, Mapping[str, File]]) -> PodSandbox:
+    async def create_pod(
+        self, name: str, volumes: Volumes, settings: PodSettings = DEFAULT_SETTINGS
+    ) -> PodSandbox:
         self._check_open()
         pod = _Pod(self._addresses.take(), self._ports.take())
         self._pods[pod.ip] = pod

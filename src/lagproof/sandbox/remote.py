@@ -37,6 +37,10 @@ class RemoteContainer(RemoteProcess):
     def delays(self) -> Delays:
         return Delays()
 
+    @property
+    def oom_killed(self) -> bool:
+        return self._id in self._client.oom_killed
+
     async def exec(self, argv: Sequence[str], output: Output) -> Process:
         try:
             return await start(self._client, "exec", output, argv=checked(argv), container=self._id)

@@ -42,6 +42,7 @@ class SupervisorClient:
         self._pipes: list[OutputPipe] = []  # A pipe outlives its process if children still write.
         self._outbox: deque[tuple[memoryview, list[int]]] = deque()
         self._stderr_tail = b""
+        self.oom_killed: set[int] = set()  # Process ids, as `watch` gives them.
         self._closing = False
         self._broken = False
         self._ended: asyncio.Future[None] = self._loop.create_future()
@@ -187,6 +188,8 @@ class SupervisorClient:
         for message, fds in messages:
             if "exited" in message:
                 self._exited(message["exited"], message["code"])
+            elif "oom" in message:
+                self.oom_killed.add(message["oom"])
             elif (future := self._calls.pop(message["reply"])).cancelled():
                 wire.close_all(fds)
             else:

@@ -53,9 +53,15 @@ class EnginePod:
         self.quickest_start = min(self.quickest_start, time.monotonic() - started_at)
         return container
 
-    async def connect(self, port: int) -> socket.socket:
+    async def connect(self, port: int, *, loopback: bool = False) -> socket.socket:
         address = self.pause.locate(port)
         return await connect(socket.socket(), address)
+
+    async def read_file(self, volume: str, path: str) -> bytes | None:
+        return None
+
+    async def volume_usage(self, volume: str) -> int | None:
+        return None
 
     async def remove(self) -> None:
         """Remove all but the pause container, which stays so that the pod's IP is not reused."""

@@ -77,6 +77,7 @@ class EngineContainer:
     def __init__(self, engine: Engine, name: str, output: Output, delays: Delays) -> None:
         """Starts a container that has been created."""
         self.delays = delays
+        self.oom_killed = False
         self._engine = engine
         self._name = name
         self._main = AttachedProcess(engine, ("start", "--attach", name), output)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from .. import remote
-from ..base import File, Output, PodSandbox, Process, SandboxError
+from ..base import DEFAULT_SETTINGS, File, Output, PodSandbox, PodSettings, Process, SandboxError
 from ..process import SupervisorGroup
 from . import images, pause
 from .client import Engine, EngineError
@@ -87,7 +87,12 @@ class ContainerSandbox:
         if self.published and self._unused and ports:
             self.refusal_time = await self._unused[0].measure_refusal_time(ports[0])
 
-    async def create_pod(self, name: str, volumes: Mapping[str, Mapping[str, File]]) -> PodSandbox:
+    async def create_pod(
+        self,
+        name: str,
+        volumes: Mapping[str, Mapping[str, File]],
+        settings: PodSettings = DEFAULT_SETTINGS,
+    ) -> PodSandbox:
         if unused := min(self._unused, key=lambda each: each.hostname != name, default=None):
             self._unused.remove(unused)
         pause = unused or await self._start_pause(name)

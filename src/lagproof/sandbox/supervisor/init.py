@@ -10,10 +10,11 @@ import os
 import signal
 import socket
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from . import linux, rootfs
+from . import limits, linux, pause, rootfs, users
 from .command import RequestError, execute
+from .layers import Skeleton
 from .linux import CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUTS
 from .network import NodeNetwork
 from .server import Request, Server
@@ -41,11 +42,20 @@ class _Namespaces:
 
 
 class _Pod:
-    def __init__(self, namespaces: _Namespaces, volumes: Volumes) -> None:
+    def __init__(self, namespaces: _Namespaces, volumes: Volumes, pid_namespace: str) -> None:
+        # Names the PID namespace that its containers share: its own IP, or its node's name.
+        self.pid_namespace = pid_namespace
+        self.writers: dict[str, set[int]] = {}  # By volume, the running containers that may write.
         self.namespaces = namespaces
         self.volumes = volumes
         self.pids: set[int] = set()  # Of the containers that have not been reaped.
         self.removals: list[Request] = []  # Answered when the last container has ended.
+
+
+class _Container(NamedTuple):
+    pid: int
+    user: users.User
+    spec: Request
 
 
 class Init:
@@ -55,12 +65,17 @@ class Init:
         self._own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
         self._network = NodeNetwork()
         self._pods: dict[str, _Pod] = {}  # By address.
-        self._containers: dict[int, tuple[int, Request]] = {}  # The pid, and what started it.
+        self._containers: dict[int, _Container] = {}  # By the id that lagproof gave it.
+        self._mount_namespaces: dict[int, int] = {}  # Each container's inode, by the same id.
+        self._pauses: dict[str, int] = {}  # A pidfd of each shared PID namespace's PID 1.
+        self._skeleton = Skeleton()
+        self.limiter = limits.Limiter()
 
     def create_pod(self, request: Request) -> None:
-        ip, hostname = request.args["ip"], request.args["hostname"]
+        args = request.args
+        ip, hostname = args["ip"], args["hostname"]
         with contextlib.ExitStack() as undo, self._restoring_namespaces():
-            volumes = Volumes(ip, hostname, request.args["volumes"])
+            volumes = Volumes(ip, hostname, args["aliases"], args["volumes"], args["empty_dirs"])
             undo.callback(volumes.remove)
             linux.unshare(_POD_FLAGS, "a pod's namespaces")
             namespaces = _Namespaces()
@@ -68,7 +83,7 @@ class Init:
             socket.sethostname(hostname)
             self._network.add_pod(ip, namespaces.fds["net"])
             undo.pop_all()
-        self._pods[ip] = _Pod(namespaces, volumes)
+        self._pods[ip] = _Pod(namespaces, volumes, args["pid_namespace"])
         request.reply()
 
     def remove_pod(self, request: Request) -> None:
@@ -89,53 +104,86 @@ class Init:
             with socket.socket(request.args["family"]) as made:
                 request.reply(fds=[made.fileno()])
 
+    def read_file(self, request: Request) -> None:
+        request.reply(self._pod(request).volumes.read(request.args["volume"], request.args["path"]))
+
+    def volume_usage(self, request: Request) -> None:
+        request.reply(self._pod(request).volumes.usage(request.args["volume"]))
+
     def start(self, request: Request) -> None:
-        pod, args = self._pod(request), request.args
+        pod, args, process = self._pod(request), request.args, request.args["process"]
+        user = users.resolve(args["uid"], args["gid"], args["groups"], args["non_root"])
+        self._skeleton.add_tree(os.path.realpath(args["cwd"]))
+        held = contextlib.ExitStack()
+        # The child waits on this until we hold its mount namespace, which identifies its processes
+        # even if it exits at once.
+        ours, theirs = socket.socketpair()
 
         def run_in_child() -> NoReturn:
             os.umask(_CONTAINER_UMASK)
             pod.namespaces.enter()
             linux.unshare(CLONE_NEWNS, "a mount namespace")
-            rootfs.build(pod.volumes, args["mounts"], args["argv"], args["env"], args["cwd"])
-            _confine_and_execute(request, request)
-
-        held = contextlib.ExitStack()
-
-        def on_start() -> None:
-            # The last process of a mount namespace takes it down before its sockets are closed.
-            # For those milliseconds a dead server's connections would look open to clients.
-            with contextlib.suppress(OSError):  # It has ended already.
-                held.callback(os.close, os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY))
+            ours.close()
+            theirs.send(b".")
+            theirs.recv(1)
+            rootfs.build(self._skeleton, pod.volumes, user, args)
+            users.become(user)
+            _confine_and_execute(request, request, user)
 
         def on_exit() -> None:
+            if (namespace := self._mount_namespaces.pop(process, None)) is not None:
+                self.limiter.forget(namespace)
+                # In a PID namespace of its own, the kernel has done this.
+                if pod.pid_namespace:
+                    limits.kill_container(namespace)
             held.close()
-            del self._containers[args["process"]]
+            del self._containers[process]
             pod.pids.remove(pid)
+            for writers in pod.writers.values():
+                writers.discard(process)
             self._finish_removal(args["ip"])
 
-        pid = self._server.spawn(
-            request, run_in_child, fork=self._fork_into, on_start=on_start, on_exit=on_exit
-        )
-        pod.pids.add(pid)
-        self._containers[args["process"]] = pid, request
+        with ours, theirs:
+            pid = self._server.spawn(
+                request,
+                run_in_child,
+                fork=lambda: self._fork_container(pod, args["ip"]),
+                on_start=lambda: self._apply_limits(pod, request),
+                on_exit=on_exit,
+            )
+            pod.pids.add(pid)
+            self._containers[process] = _Container(pid, user, request)
+            theirs.close()
+            with contextlib.suppress(OSError):  # It has been killed.
+                ours.recv(1)
+                # Holding it also keeps its teardown from delaying the close of the last process's
+                # sockets. For those milliseconds, a dead server would look alive to clients.
+                fd = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+                held.callback(os.close, fd)
+                self._mount_namespaces[process] = os.fstat(fd).st_ino
 
     def exec(self, request: Request) -> None:
         if request.args["container"] not in self._containers:
             raise RequestError("the container has exited")
-        pid, spec = self._containers[request.args["container"]]
+        pid, user, spec = self._containers[request.args["container"]]
         container = linux.pidfd_open(pid)
 
         def run_in_child() -> NoReturn:
             os.umask(_CONTAINER_UMASK)
             with _unless_exiting():
-                linux.setns(container, _POD_FLAGS | CLONE_NEWNS)
-            _confine_and_execute(request, spec)
+                linux.setns(container, _POD_FLAGS | CLONE_NEWNS | linux.CLONE_NEWUSER)
+            _confine_and_execute(request, spec, user)
 
         try:
             with _unless_exiting():
                 self._server.spawn(request, run_in_child, fork=lambda: self._fork_into(container))
         finally:
             os.close(container)
+
+    def signal(self, request: Request) -> None:
+        """A throttled container is resumed, so that the signal is not handled late."""
+        self._server.signal_child(request)
+        self.limiter.resume(self._mount_namespaces.get(request.args["process"], 0))
 
     def start_client(self, request: Request) -> None:
         def run_in_child() -> NoReturn:
@@ -162,12 +210,35 @@ class Init:
             raise RequestError("the pod has been removed")
         return pod
 
+    def _apply_limits(self, pod: _Pod, request: Request) -> None:
+        args, process = request.args, request.args["process"]
+        if (namespace := self._mount_namespaces.get(process)) is None:
+            return
+        writable = {volume for volume, _, _, read_only in args["mounts"] if not read_only}
+        for volume in writable & pod.volumes.in_memory:
+            pod.writers.setdefault(volume, set()).add(process)
+
+        def volume_usage() -> int:
+            # A node charges the container that wrote a page. With several, we cannot tell which.
+            own = (name for name, writers in pod.writers.items() if writers == {process})
+            return sum(map(pod.volumes.usage, own))
+
+        if args["cpus"]:
+            self.limiter.limit_cpu(namespace, args["cpus"])
+        if args["memory"]:
+            limit = limits.MemoryLimit(args["memory"], volume_usage)
+            self.limiter.limit_memory(namespace, limit, lambda: self._server.send({"oom": process}))
+
     def _finish_removal(self, ip: str) -> None:
         # Remove the network last, so that clients get the FIN or RST of each killed connection.
         pod = self._pods[ip]
         if pod.pids or not pod.removals:
             return
         del self._pods[ip]
+        if (pidfd := self._pauses.pop(ip, None)) is not None:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            os.close(pidfd)
         self._network.remove_pod(ip)
         pod.namespaces.close()
         pod.volumes.remove()
@@ -180,6 +251,18 @@ class Init:
             yield
         finally:
             self._node_namespaces.enter()
+
+    def _fork_container(self, pod: _Pod, ip: str) -> int:
+        if not (name := pod.pid_namespace):
+            return self._fork_into()
+        if name in self._pauses:
+            with contextlib.suppress(RequestError), _unless_exiting():
+                return self._fork_into(self._pauses[name])
+            os.close(self._pauses.pop(name))  # A container has killed it.
+        if (pid := self._fork_into()) == 0:
+            pause.run(exits_on_sigterm=name == ip)
+        self._pauses[name] = linux.pidfd_open(pid)
+        return self._fork_into(self._pauses[name])
 
     def _fork_into(self, container: int | None = None) -> int:
         """Fork into a container's PID namespace, or as PID 1 of a new one.
@@ -210,9 +293,13 @@ def _unless_exiting() -> Iterator[None]:
         raise
 
 
-def _confine_and_execute(request: Request, spec: Request) -> NoReturn:
+def _confine_and_execute(
+    request: Request, spec: Request, user: users.User | None = None
+) -> NoReturn:
     os.setsid()
     linux.drop_privileges()
+    if user:
+        users.pretend_privileges(user)
     execute(request.args["argv"], spec.args["env"], spec.args["cwd"])
 
 
@@ -256,8 +343,12 @@ def main() -> None:
             "open_socket": init.open_socket,
             "start": init.start,
             "exec": init.exec,
+            "signal": init.signal,
+            "read_file": init.read_file,
+            "volume_usage": init.volume_usage,
             "start_client": init.start_client,
             "start_admin": init.start_admin,
             "open_netfilter": init.open_netfilter,
-        }
+        },
+        init.limiter.tick,
     )

@@ -22,6 +22,7 @@ MS_PRIVATE = 0x40000
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
@@ -34,17 +35,12 @@ _AT_RECURSIVE = 0x8000
 _MNT_DETACH = 2
 _OPEN_TREE_CLONE = 1
 _MOVE_MOUNT_F_EMPTY_PATH = 0x4
-_FS_CLOEXEC = 1
-_FSCONFIG_CMD_CREATE = 6
 
 # Calls added since Linux 5.1 have one number on x86_64, aarch64 and their peers. Older C
 # libraries have no wrappers for them.
 _SYSCALLS = {
     "open_tree": 428,
     "move_mount": 429,
-    "fsopen": 430,
-    "fsconfig": 431,
-    "fsmount": 432,
     "pidfd_open": 434,
     "mount_setattr": 442,
 }
@@ -105,6 +101,12 @@ def drop_privileges() -> None:
     _call("capset", "capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 
 
+def add_seccomp_filter(instructions: list[bytes]) -> None:
+    code = ctypes.create_string_buffer(b"".join(instructions))
+    program = struct.pack("HP", len(instructions), ctypes.addressof(code))
+    _call("adding a seccomp filter", "prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
+
+
 def keep_network_rights() -> None:
     """Make CAP_NET_ADMIN ambient: a user other than 0 loses all other capabilities on exec."""
     header, bit = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), 1 << _CAP_NET_ADMIN
@@ -118,16 +120,6 @@ def mount(kind: str | None, target: str, flags: int = 0, options: str | None = N
 
 def unmount(target: str) -> None:
     _call(f"unmounting {target}", "umount2", target, _MNT_DETACH)
-
-
-def new_tmpfs() -> int:
-    """An empty file system in memory, not yet attached anywhere."""
-    context = _call("fsopen", "fsopen", "tmpfs", _FS_CLOEXEC)
-    try:
-        _call("fsconfig", "fsconfig", context, _FSCONFIG_CMD_CREATE, None, None, 0)
-        return _call("fsmount", "fsmount", context, _FS_CLOEXEC, 0)
-    finally:
-        os.close(context)
 
 
 def clone_tree(path: str, dir_fd: int = _AT_FDCWD) -> int:

@@ -1,20 +1,18 @@
-"""Turns a private copy of the host's mounts into a container's view of the files.
+"""Sets up a container's files: its root, the kernel's file systems, and its volumes.
 
 This runs in the child that is about to run_in_child the container. Its descriptors close on exec.
 """
 
 import contextlib
-import errno
 import os
 import stat
 from collections.abc import Iterable, Mapping, Sequence
 
-from . import linux
+from . import layers, linux, users
 from .command import RequestError, describe, search_path
 from .linux import MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
-from .volumes import STAGING, Volumes
-
-Mount = tuple[str, str, str, bool]  # Volume, path, sub-path, read-only.
+from .volumes import Volumes
+from .wire import Message
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {
@@ -27,69 +25,80 @@ _DEVICE_LINKS = {
 _DATA_ONLY = MS_NOSUID | MS_NODEV | MS_NOEXEC
 
 
-def build(
-    volumes: Volumes, mounts: Sequence[Mount], argv: Sequence[str], env: Mapping[str, str], cwd: str
-) -> None:
+_WORLD_WRITABLE = ("/tmp", "/var/tmp", "/run/lock")
+
+
+def build(skeleton: layers.Skeleton, volumes: Volumes, user: users.User, spec: Message) -> None:
+    cwd, home = _real(spec["cwd"]), _real(spec["env"].get("HOME", "/"))
     # Sources are taken first: they are about to be covered, or made read-only.
-    trees = [(path, linux.clone_tree(file), False) for path, file in volumes.system_files.items()]
-    for volume, path, sub_path, read_only in mounts:
-        trees.append((path, linux.clone_tree(volumes.source(volume, sub_path)), read_only))
+    sealed = spec["read_only"] or not user.is_root
+    trees = [(path, linux.clone_tree(file), sealed) for path, file in volumes.system_files.items()]
+    for volume, path, sub_path, read_only in spec["mounts"]:
+        trees.append((path, linux.clone_tree(volumes.source(volume, sub_path, user)), read_only))
     devices = {
         name: linux.clone_tree(f"/dev/{name}")
         for name in _DEVICES
         if os.path.exists(f"/dev/{name}")
     }
-
-    linux.unmount(STAGING)
-
     # A read-only mount does not protect a device, and root owns the disk's.
     linux.restrict(os.open("/", os.O_PATH), MS_RDONLY | MS_NOSUID | MS_NODEV, recursive=True)
+    host_sys = linux.clone_tree("/sys")
+    host = os.open("/", os.O_PATH)
+    passwd_entry = users.passwd_entry(user, home)
+
+    parents = [os.path.dirname(_real(path)) for path, _, _ in trees]
+    layers.enter_new_root(skeleton, [cwd, home, *parents])
+    for path, tree, _ in trees:
+        with contextlib.suppress(OSError, RequestError):  # `_mount_volumes` reports it.
+            _make_mount_point(_real(path), _is_folder(tree))
+    if passwd_entry:
+        with contextlib.suppress(OSError), open("/etc/passwd", "a") as passwd:
+            passwd.write(passwd_entry)
+    if sealed:
+        # An image may give its user the working folder and a home. We cannot know, so we do.
+        _seal_root(() if spec["read_only"] else (*_WORLD_WRITABLE, cwd, home))
+
     # The program may live in a folder that is about to be replaced, by us or by an emptyDir.
-    tmp = os.path.realpath("/tmp")
-    paths = [path for path in _paths_named(argv, env, cwd) if os.path.exists(path)]
+    tmp = _real("/tmp")
+    paths = _paths_named(spec["argv"], spec["env"], spec["cwd"])
     needed = {
-        folder: (os.open(folder, os.O_PATH), _entries_towards(paths, folder))
-        for folder in (tmp, "/dev/shm")
+        tmp: (os.open(tmp, os.O_PATH), _entries_towards(paths, tmp)),
+        "/dev/shm": (
+            os.open("dev/shm", os.O_PATH, dir_fd=host),
+            _entries_towards(paths, "/dev/shm"),
+        ),
     }
-    _mount_tmp(tmp, cwd)
     _mount_proc()
-    _mount_sys()
+    _mount_sys(host_sys)
     _mount_dev(devices)
     _restore_entries("/dev/shm", *needed["/dev/shm"])
+    _mount_volumes(trees, needed)
 
-    # These stay writable until the end, for the mount points of nested volumes.
-    read_only_later: list[int] = []
-    for path, tree, read_only in sorted(trees, key=lambda item: _real(item[0]).count("/")):
+
+def _seal_root(exceptions: Iterable[str]) -> None:
+    """Make the root read-only, except for these folders."""
+    folders = {folder for folder in map(_real, exceptions) if os.path.isdir(folder)} - {"/"}
+    writable = {folder: linux.clone_tree(folder) for folder in sorted(folders)}
+    linux.restrict(os.open("/", os.O_PATH), MS_RDONLY, recursive=True)
+    for folder, tree in writable.items():
+        linux.attach(tree, folder)
+
+
+def _mount_volumes(
+    trees: Sequence[tuple[str, int, bool]], needed: Mapping[str, tuple[int, set[str]]]
+) -> None:
+    for path, tree, _ in sorted(trees, key=lambda item: _real(item[0]).count("/")):
         target = _real(path)
         try:
-            _make_mount_point(target, _is_folder(tree), read_only_later)
+            _make_mount_point(target, _is_folder(tree))
             linux.attach(tree, target)
         except (OSError, RequestError) as error:
             raise RequestError(f"cannot mount a volume at {path}: {describe(error)}") from None
         if target in needed:
             _restore_entries(target, *needed[target])
+    for _, tree, read_only in trees:  # Last, since a nested volume's mount point had to be made.
         if read_only:
-            read_only_later.append(tree)
-    for tree in read_only_later:
-        linux.restrict(tree, MS_RDONLY)
-
-
-def _mount_tmp(tmp: str, cwd: str) -> None:
-    """Mount a private, writable /tmp that still shows the host's files."""
-    host = os.open(tmp, os.O_PATH)
-    towards_cwd = _entries_towards([cwd], tmp)
-    linux.mount("tmpfs", STAGING, MS_NOSUID | MS_NODEV)
-    os.mkdir(f"{STAGING}/work")
-    os.mkdir(f"{STAGING}/upper")
-    os.chmod(f"{STAGING}/upper", 0o1777)
-    layers = f"lowerdir={tmp},upperdir={STAGING}/upper,workdir={STAGING}/work,userxattr"
-    try:
-        linux.mount("overlay", tmp, MS_NOSUID | MS_NODEV, layers)
-    except OSError:  # There is no overlayfs, or the host has mounts below /tmp.
-        _cover_with_tmpfs(tmp, 0o1777)
-    else:
-        # The working folder is read-only anywhere else. A verdict must not depend on its place.
-        _bind_entries(host, os.open(tmp, os.O_PATH), towards_cwd)
+            linux.restrict(tree, MS_RDONLY)
 
 
 def _mount_proc() -> None:
@@ -104,8 +113,9 @@ def _mount_proc() -> None:
             linux.attach(tree, entry.path)
 
 
-def _mount_sys() -> None:
+def _mount_sys(host_sys: int) -> None:
     """A fresh one lists the pod's interfaces. Where that is refused, the host's will do."""
+    linux.attach(host_sys, "/sys")
     with contextlib.suppress(OSError):
         cgroups = linux.clone_tree("/sys/fs/cgroup")  # Runtimes size their pools from it.
         linux.mount("sysfs", "/sys", MS_RDONLY | _DATA_ONLY)
@@ -137,7 +147,7 @@ def _paths_named(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> set[s
     return {os.path.join(cwd, word) for word in words}
 
 
-def _entries_towards(paths: Sequence[str], folder: str) -> set[str]:
+def _entries_towards(paths: Iterable[str], folder: str) -> set[str]:
     forms = {resolve(path) for path in paths for resolve in (os.path.normpath, os.path.realpath)}
     prefix = f"{folder}/"
     return {form[len(prefix) :].partition("/")[0] for form in forms if form.startswith(prefix)}
@@ -156,47 +166,16 @@ def _is_vacant(path: str) -> bool:
     return not os.path.exists(path) or os.path.getsize(path) == 0
 
 
-def _make_mount_point(path: str, folder: bool, read_only_later: list[int]) -> None:
+def _make_mount_point(path: str, folder: bool) -> None:
     if path == "/":
         raise RequestError("it would hide every file")
-    if os.path.exists(path):
-        if os.path.isdir(path) != folder:
-            found, wanted = ("file", "folder") if folder else ("folder", "file")
-            raise RequestError(f"a {found} is there, and the source is a {wanted}")
-        return
-
-    def create() -> None:
+    if not os.path.exists(path):
         os.makedirs(path if folder else os.path.dirname(path), exist_ok=True)
         if not folder:
             _touch(path)
-
-    try:
-        create()
-    except OSError as error:
-        if error.errno not in (errno.EROFS, errno.EACCES, errno.EOVERFLOW):
-            raise
-        ancestor = os.path.dirname(path)
-        while not os.path.exists(ancestor):
-            ancestor = os.path.dirname(ancestor)
-        read_only_later.append(_cover_with_tmpfs(ancestor, 0o755))
-        create()
-
-
-def _cover_with_tmpfs(folder: str, mode: int) -> int:
-    """Cover a folder with a tmpfs that shows the same entries, and has room for more."""
-    try:
-        names = os.listdir(folder)
-    except PermissionError:  # Such as /root, of which the user sees nothing anyway.
-        names = []
-    original = os.open(folder, os.O_PATH)
-    cover = linux.new_tmpfs()
-    os.chmod(".", mode, dir_fd=cover)
-    linux.attach(cover, folder)
-    _bind_entries(original, cover, names)
-    if folder == "/":  # A process does not see a mount on its own root.
-        os.fchdir(cover)
-        os.chroot(".")
-    return cover
+    elif os.path.isdir(path) != folder:
+        found, wanted = ("file", "folder") if folder else ("folder", "file")
+        raise RequestError(f"a {found} is there, and the source is a {wanted}")
 
 
 def _bind_entries(source: int, target: int, names: Iterable[str]) -> None:

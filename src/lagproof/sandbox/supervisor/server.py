@@ -65,9 +65,14 @@ class Server:
     def hang_up(self) -> None:
         self._channel.close()
 
-    def run(self, operations: Mapping[str, Operation]) -> None:
-        """Returns when lagproof closes the channel or dies, or on a request to terminate."""
-        operations = {"signal": self._signal, "handles": self._handles, **operations}
+    def run(
+        self, operations: Mapping[str, Operation], tick: Callable[[], float | None] = lambda: None
+    ) -> None:
+        """Returns when lagproof closes the channel or dies, or on a request to terminate.
+
+        `tick` does periodic work, and returns for how long the loop may sleep.
+        """
+        operations = {"signal": self.signal_child, "handles": self._handles, **operations}
         signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -81,7 +86,7 @@ class Server:
             self._channel, selectors.EVENT_READ, lambda: self._dispatch(operations)
         )
         while self._running:
-            for key, _ in self._selector.select():
+            for key, _ in self._selector.select(tick()):
                 key.data()
 
     def send(self, message: wire.Message, fds: Sequence[int] = ()) -> None:
@@ -178,7 +183,7 @@ class Server:
             code = os.waitstatus_to_exitcode(status)
             self.send({"exited": process, "code": code if code >= 0 else 128 - code})
 
-    def _signal(self, request: Request) -> None:
+    def signal_child(self, request: Request) -> None:
         if pid := self._pids.get(request.args["process"]):
             os.kill(pid, request.args["number"])
 

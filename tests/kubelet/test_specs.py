@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from lagproof.kube import Container, Pod, Probe, TCPSocketAction
-from lagproof.kubelet import images
+from lagproof.kubelet import specs
 from lagproof.kubelet.actions import ActionFailed, Actions
 from lagproof.kubelet.container import signal_number, stop_signal
-from lagproof.sandbox import File, Image, StartError
+from lagproof.sandbox import EmptyDir, File, Image, PodSettings, StartError
 
 IMAGE = Image("id", ["entry", "$(A)"], ["cmd"], user="app:staff")
 
@@ -21,7 +21,7 @@ def pod_with(security=None, **container):
 
 def process(pod, image=IMAGE):
     variables = {"A": "a", "URL": "db://hunter22"}
-    return images.from_image(
+    return specs.from_image(
         pod, pod.spec.containers[0], image, variables, lambda text: text.replace("hunter22", "*")
     )
 
@@ -64,7 +64,7 @@ def test_limits_folder_groups_and_secrets_are_passed_on():
     pod = pod_with(security, workingDir="/srv", resources={"limits": {"cpu": "250m"}})
     spec = process(pod)
     assert (spec.cpus, spec.cwd, spec.groups, spec.secrets) == (0.25, "/srv", [7, 8], ["URL"])
-    assert images.owned(pod, {"key": File(b"", 0o400)}) == {"key": File(b"", 0o440, 7)}
+    assert specs.owned(pod, {"key": File(b"", 0o400)}) == {"key": File(b"", 0o440, 7)}
 
 
 def test_the_manifests_stop_signal_beats_the_images():
@@ -97,10 +97,36 @@ async def test_a_tcp_probe_sees_through_a_forwarder(published, listens, passes):
     ours.setblocking(False)
     pod = SimpleNamespace(connect=lambda _: asyncio.sleep(0, ours))
     node = SimpleNamespace(engine=SimpleNamespace(published=published, refusal_time=0))
-    actions = Actions(node, Container("web"), pod, None)
+    actions = Actions(node, Container("web"), pod, None, None, None)
     with forwarder:
         if not listens:
             forwarder.close()
         probing = actions.probe(Probe(tcp_socket=TCPSocketAction(80), timeout_seconds=60))
         [outcome] = await asyncio.gather(probing, return_exceptions=True)
     assert isinstance(outcome, type(None) if passes else ActionFailed)
+
+
+@pytest.mark.parametrize(
+    ("security", "user"),
+    [({}, ""), ({"runAsNonRoot": True, "runAsGroup": 2}, ":2"), ({"runAsUser": 0}, "0")],
+)
+def test_with_no_image_the_user_may_be_unknown(security, user):
+    pod = pod_with(security, securityContext={"runAsUser": None})
+    assert specs.from_command(pod, pod.spec.containers[0], {}, {}, "/").user == user
+
+
+def test_with_no_image_run_as_non_root_still_refuses_root():
+    pod = pod_with({"runAsNonRoot": True, "runAsUser": 0})
+    with pytest.raises(StartError, match="runAsNonRoot"):
+        specs.from_command(pod, pod.spec.containers[0], {}, {}, "/")
+
+
+def test_the_pods_settings_reach_the_sandbox():
+    spec = {
+        "hostPID": True,
+        "hostAliases": [{"ip": "127.0.0.1", "hostnames": ["db"]}],
+        "volumes": [{"name": "v", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}],
+    }
+    assert specs.pod_settings(
+        Pod.from_dict({"metadata": {}, "spec": spec}), "node-2"
+    ) == PodSettings(True, "node-2", [("127.0.0.1", ["db"])], {"v": EmptyDir(True, 1 << 20)})
