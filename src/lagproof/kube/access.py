@@ -14,6 +14,7 @@ from lagproof.kube import tls
 from lagproof.kube.credentials import Credential, Credentials, is_valid_header_value
 from lagproof.kube.errors import ConfigError, CredentialsError
 from lagproof.kube.exec_plugin import Plugin
+from lagproof.kube.tunnel import Proxy
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Access:
     url: str
     namespace: str
     server_name: str | None = None
+    proxy: Proxy | None = None
     authority: CredentialSource | None = None
     token: CredentialSource | None = None
     # A client certificate and its key.

@@ -30,7 +30,8 @@ class Connecting:
         """A client for the named context, or else the current one. Raises `ConfigError`.
 
         A list of files is merged as kubectl merges KUBECONFIG. A kubeconfig can name a program
-        to run, so trust it as you would a script.
+        to run, so trust it as you would a script. Its `proxy-url`, or else HTTPS_PROXY and
+        NO_PROXY, choose a proxy as they do for kubectl.
         """
         from lagproof.kube import kubeconfig
 
@@ -46,6 +47,8 @@ class Connecting:
     @classmethod
     def _with(cls, access: "Access") -> Self:
         client = cls(access.url)
-        client._transport = Transport(access.url, access.credentials(), None, access.server_name)
+        client._transport = Transport(
+            access.url, access.credentials(), None, access.server_name, access.proxy
+        )
         client.namespace = access.namespace
         return client

@@ -1,7 +1,6 @@
 """Reading a kubeconfig. Only the chosen context has to be one that is supported."""
 
 import base64
-import ipaddress
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from lagproof.kube import config_file
+from lagproof.kube import config_file, tunnel
 from lagproof.kube.access import Access, CredentialSource
 from lagproof.kube.config_file import Value
 from lagproof.kube.errors import ConfigError
@@ -19,7 +18,7 @@ from lagproof.kube.exec_plugin import API_VERSIONS, Plugin
 _CONTEXT = ("cluster", "user", "namespace", "extensions")
 _CLUSTER = (
     *("server", "tls-server-name", "certificate-authority", "certificate-authority-data"),
-    *("insecure-skip-tls-verify", "disable-compression", "extensions"),
+    *("insecure-skip-tls-verify", "proxy-url", "disable-compression", "extensions"),
 )
 _USER = (
     *("client-certificate", "client-certificate-data", "client-key", "client-key-data"),
@@ -30,7 +29,6 @@ _EXEC = (
     *("installHint", "provideClusterInfo", "interactiveMode"),
 )
 _REMEDIES = {
-    "proxy-url": "Use a server address that can be reached directly.",
     "auth-provider": "Use the provider's exec plugin.",
     **dict.fromkeys(("username", "password"), "Use a token or a client certificate."),
     **dict.fromkeys(
@@ -58,15 +56,17 @@ def load(
             f"{insecure.name} is not supported",
             "Give certificate-authority, and tls-server-name if the certificate has another name.",
         )
+    url = _url(cluster["server"])
     access = Access(
-        url=_url(cluster["server"]),
+        url=url,
+        proxy=_proxy(cluster["proxy-url"], url),
         namespace=context["namespace"].text or "default",
         server_name=cluster["tls-server-name"].text or None,
         authority=_credential_source(cluster, "certificate-authority"),
     )
     if context["user"]:
         _identify(access, _find(files, "user", context["user"].text, context["user"]), cluster)
-    if (access.token or access.plugin or access.pair) and _is_exposed(access.url):
+    if (access.token or access.plugin or access.pair) and _is_exposed(access):
         raise cluster["server"].error("credentials would be sent unencrypted", "Use https://.")
     return access
 
@@ -124,13 +124,18 @@ def _url(server: Value) -> str:
     raise server.error("server is not a plain URL", "Write it as https://HOST:PORT.")
 
 
-def _is_exposed(url: str) -> bool:
-    parts = urlsplit(url)
-    if parts.scheme == "https" or parts.hostname == "localhost":
-        return False
-    with suppress(ValueError):
-        return not ipaddress.ip_address(parts.hostname or "").is_loopback
-    return True
+def _proxy(proxy_url: Value, server: str) -> tunnel.Proxy | None:
+    if not proxy_url:
+        return tunnel.from_environment(server)
+    if proxy := tunnel.Proxy.parse(proxy_url.text):
+        return proxy
+    raise proxy_url.error("proxy-url is not a proxy's URL", tunnel.REMEDY)
+
+
+def _is_exposed(access: Access) -> bool:
+    parts = urlsplit(access.url)
+    stays_local = tunnel.is_loopback(parts.hostname or "") and access.proxy is None
+    return parts.scheme != "https" and not stays_local
 
 
 def _credential_source(section: Value, name: str) -> CredentialSource | None:
@@ -197,6 +202,7 @@ def _cluster_info(cluster: Value, access: Access) -> dict[str, Any]:
     info: dict[str, Any] = {
         "server": access.url,
         "tls-server-name": access.server_name,
+        "proxy-url": cluster["proxy-url"].text,
         "certificate-authority-data": access.authority.read() if access.authority else None,
     }
     for extension in cluster["extensions"]:

@@ -5,6 +5,8 @@ A write is sent again only after a 401 or a 429, by which the server says that i
 
 import asyncio
 import random
+import socket
+import sys
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -17,16 +19,19 @@ from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 import msgspec
+from aiohttp.client_proto import ResponseHandler
 
 from lagproof.kube.credentials import Credential, Credentials, is_valid_header_value
 from lagproof.kube.errors import ApiError, Status, TransportError, Unauthorized, error_for
-from lagproof.kube.write_pool import WriteConnectionPool
+from lagproof.kube.tunnel import Proxy
+from lagproof.kube.write_pool import WriteConnectionPool, system_trust
 
 Query = Mapping[str, str | int | None]
 R = TypeVar("R")
 
 _CONNECT_TIMEOUT = 10
 _REQUEST_TIMEOUT = 70  # Longer than the server's own 60 s, whose error is more informative.
+_KEEPALIVE = 30  # Seconds between TCP keep-alive probes on an idle connection.
 _MAX_IN_FLIGHT = 32  # Watches are not counted: they would starve the requests.
 _MAX_THROTTLED = 10  # How often one request is repeated after a 429,
 _MAX_THROTTLED_SECONDS = 30  # and how long it may be asked to wait in all.
@@ -40,6 +45,39 @@ class _Throttled(Exception):
         self.error = error
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Adds TCP keep-alive, and uses the same tunnel as the writes: aiohttp's own has no SOCKS."""
+
+    def __init__(self, proxy: Proxy | None) -> None:
+        super().__init__(limit=0)
+        self._tunnel = proxy
+
+    async def _create_connection(
+        self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout
+    ) -> ResponseHandler:
+        if self._tunnel:
+            protocol = ResponseHandler(asyncio.get_running_loop())
+            trust = req.ssl if isinstance(req.ssl, SSLContext) else system_trust()
+            async with asyncio.timeout(timeout.sock_connect):
+                await self._tunnel.connect(protocol, str(req.url), trust, req.server_hostname)
+        else:
+            protocol = await super()._create_connection(req, traces, timeout)
+        if protocol.transport and not protocol.transport.is_closing():
+            _keep_alive(protocol.transport.get_extra_info("socket"))
+        return protocol
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    """Load balancers drop a quiet watch (Azure's after 4 minutes), some without telling us."""
+    if sys.platform == "darwin":
+        idle = socket.TCP_KEEPALIVE
+    else:
+        idle = socket.TCP_KEEPIDLE
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in (idle, socket.TCP_KEEPINTVL):
+        connection.setsockopt(socket.IPPROTO_TCP, option, _KEEPALIVE)
+
+
 class Transport:
     def __init__(
         self,
@@ -47,6 +85,7 @@ class Transport:
         token: str | Credentials | None,
         ssl: SSLContext | None,
         server_name: str | None = None,
+        proxy: Proxy | None = None,
     ) -> None:
         parts = urlsplit(url)
         if parts.username is not None:
@@ -59,6 +98,7 @@ class Transport:
             token = Credentials(Credential(token, ssl))
         self.url = url.rstrip("/")
         self._credentials = token
+        self._proxy = proxy
         self._server_name = server_name if parts.scheme == "https" else None
         # Recent tokens, to redact. A watch outlives the token that opened it.
         self._tokens: deque[str] = deque(maxlen=8)
@@ -70,12 +110,14 @@ class Transport:
         if self._session is not None:
             raise RuntimeError("the client is already open")
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=_Connector(self._proxy),
             headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=False,  # A proxy from the environment must not see the token.
+            trust_env=False,  # Only a kubeconfig's client uses a proxy, and `_Connector` has it.
         )
-        self._write_pool = WriteConnectionPool(self.url, self._server_name, _CONNECT_TIMEOUT)
+        self._write_pool = WriteConnectionPool(
+            self.url, self._server_name, _CONNECT_TIMEOUT, self._proxy
+        )
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -256,7 +298,8 @@ class Transport:
     def failure(self, request: str, error: Exception) -> TransportError:
         # Raise this `from None`: aiohttp's errors hold the request's headers.
         cause = self._redact(str(error)) or type(error).__name__
-        return TransportError(f"{request} to {self.url} failed: {cause}")
+        through = f" through the proxy {self._proxy}" if self._proxy else ""
+        return TransportError(f"{request} to {self.url}{through} failed: {cause}")
 
     def refusal(self, body: bytes, code: int = 0) -> ApiError:
         text = self._redact(body.decode(errors="replace"))

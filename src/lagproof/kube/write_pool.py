@@ -8,11 +8,13 @@ import asyncio
 import ssl
 import time
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple, cast
 from urllib.parse import quote, urlsplit
 
 import httptools
+
+from lagproof.kube.tunnel import Proxy
 
 _IDLE_SECONDS = 15  # After longer, a gateway may have forgotten the connection.
 
@@ -26,7 +28,10 @@ class Reply(NamedTuple):
 class WriteConnectionPool:
     """Keep-alive connections to one API server. Every failure is an `OSError`."""
 
-    def __init__(self, url: str, server_name: str | None, connect_timeout: float) -> None:
+    def __init__(
+        self, url: str, server_name: str | None, connect_timeout: float, proxy: Proxy | None = None
+    ) -> None:
+        self._proxy = proxy
         self._url = urlsplit(url)
         self._server_name = server_name
         self._connect_timeout = connect_timeout
@@ -81,15 +86,20 @@ class WriteConnectionPool:
     async def _connect(self, context: ssl.SSLContext | None) -> "_Connection":
         url, secure = self._url, self._url.scheme == "https"
         assert url.hostname
+        connection = _Connection(context, self._open)
         async with asyncio.timeout(self._connect_timeout):
-            _, connection = await asyncio.get_running_loop().create_connection(
-                partial(_Connection, context, self._open),
-                url.hostname,
-                url.port or (443 if secure else 80),
-                ssl=(context or _system_trust()) if secure else None,
-                server_hostname=self._server_name,
-                happy_eyeballs_delay=0.25,
-            )
+            if self._proxy:
+                trust = context or system_trust()
+                await self._proxy.connect(connection, url.geturl(), trust, self._server_name)
+            else:
+                await asyncio.get_running_loop().create_connection(
+                    lambda: connection,
+                    url.hostname,
+                    url.port or (443 if secure else 80),
+                    ssl=(context or system_trust()) if secure else None,
+                    server_hostname=self._server_name,
+                    happy_eyeballs_delay=0.25,
+                )
         if self._closed:
             connection.abort()
             raise ConnectionError("the client was closed")
@@ -97,7 +107,7 @@ class WriteConnectionPool:
 
 
 @cache
-def _system_trust() -> ssl.SSLContext:
+def system_trust() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
