@@ -212,13 +212,29 @@ async def test_a_stuck_rollout_is_inconclusive(switch, words):
     assert words in w.facts(f.InconclusiveReason)[0].reason
 
 
-async def test_a_lost_connection_is_inconclusive_even_if_it_comes_back():
+async def test_a_watch_that_missed_a_change_is_inconclusive_even_if_it_comes_back():
     async with world() as w:
-        running = asyncio.create_task(w.verify())
-        await w.until(f.PodDeleted)
+        running = asyncio.create_task(w.verify(watch=True))
+        await w.said.get()
+        await w.faults.silence_watch(Pod)
+        [pod, _] = (await w.client.list(Pod)).items
+        await w.client.delete(Pod, pod.metadata.name)
         await w.faults.cut_watch(Pod)
         await running
     assert w.codes() == ["api-server-lost"]
+
+
+async def test_a_watch_that_is_reset_while_idle_resumes():
+    async with world() as w:
+        running = asyncio.create_task(w.verify(watch=True))
+        await w.said.get()
+        await w.faults.cut_watch(Pod)
+        while sum(r.verb == "WATCH" for r in w.faults.requests) < 5:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await w.client.patch(Deployment, "web", DEPLOY)
+        await running
+    assert w.facts(f.RunFinished)
+    assert len(w.facts(f.AddressRemoved)) == 2
 
 
 async def test_a_watch_that_falls_silent_is_inconclusive():
