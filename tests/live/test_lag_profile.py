@@ -1,11 +1,13 @@
 """`--lag-profile`, as `rehearse` and `check` take it."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from lagproof.cli.commands import run
 from lagproof.commands import rehearse
+from lagproof.live.profile import read
 from tests.rehearse.support import CASES
 
 CASE = str(CASES / "graceful-prestop.yaml")  # It sleeps 3 s.
@@ -73,6 +75,19 @@ def test_it_warns_of_nodes_that_were_not_measured(profile, capsys, unmeasured):
     assert ("perhaps slower: 1 of the nodes" in capsys.readouterr().err) is bool(unmeasured)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_profile_that_windows_saved_reads_the_same(profile, encoding):
+    _, name = profile(1.5, context="büro")
+    clean, text = read(name), Path(name).read_text().replace(", ", ",\r\n")
+    Path(name).write_text(text.replace("\\u00fc", "ü"), encoding)
+    assert read(name) == clean
+
+
+def test_an_endless_file_is_refused(capsys):
+    assert run(["check", CASE, "--lag-profile", "/dev/zero"]) == 2
+    assert "/dev/zero: it is larger" in capsys.readouterr().err
+
+
 def test_no_output_overwrites_it(profile, capsys):
     given = profile(1)
     assert run(["rehearse", CASE, *given, "--json", given[1]]) == 2
@@ -86,14 +101,18 @@ def test_no_output_overwrites_it(profile, capsys):
         (b"", "not a lag profile"),
         (b'{"schema": 1, "context": "\xff"}', "not a lag profile"),
         (b'{"schema": 1, "verdict": "pass"}', "missing required field"),
+        (b"[" * 100_000, "not a lag profile"),
+        (b" " * 5_000_000, "larger than 4 MiB"),
+        (json.dumps({"schema": 1, "service": lags(float("nan"))}).encode(), "removal.max_s"),
         (b'{"schema": 2}', "schema 2 is unknown"),
         (json.dumps({"schema": 1, "service": lags(-1)}).encode(), "service.removal.max_s"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_named(tmp_path, capsys, content, words):
     if content is not None:
         (tmp_path / "lag.json").write_bytes(content)
     assert run(["check", CASE, "--lag-profile", str(tmp_path / "lag.json")]) == 2
     said = capsys.readouterr().err
-    assert "lag.json: " in said
+    assert "lag.json:" in said
     assert words in said

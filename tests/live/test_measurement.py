@@ -16,6 +16,7 @@ from lagproof.cluster.wiring import embedded_api
 from lagproof.controllers.placement import may_start
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import (
+    ConfigMap,
     DaemonSet,
     EndpointSlice,
     Forbidden,
@@ -73,6 +74,8 @@ class FakeNodes:
 
     async def on_daemon_set(self, daemons):
         self.template = template = daemons.spec.template
+        program = await self.client.get(ConfigMap, "run-prober", namespace="run")
+        self.settings = json.loads(program.data["settings.json"])
         for node in NODES:
             pod = {"apiVersion": "v1", "kind": "Pod", "spec": template["spec"] | {"nodeName": node}}
             pod["metadata"] = template["metadata"] | {"name": node}
@@ -198,6 +201,29 @@ async def test_it_waits_for_a_new_namespaces_service_account(cluster, monkeypatc
     monkeypatch.setattr(cluster.client, "create", early)
     assert (await cluster.measure()).nodes == 4
     assert not refusals
+
+
+async def test_the_probers_are_told_the_services_name(cluster):
+    await cluster.measure()
+    assert cluster.settings["service"] == "lagproof-measure.run.svc"
+
+
+@pytest.mark.parametrize(("group", "fixed"), [("security.openshift.io", False), ("a.test", True)])
+async def test_pods_name_a_user_id_except_on_openshift(cluster, group, fixed):
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {
+        "group": group,
+        "scope": "Cluster",
+        "names": {"kind": "SecurityContextConstraints", "plural": "securitycontextconstraints"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    name = f"securitycontextconstraints.{group}"
+    await cluster.client.create(crd | {"metadata": {"name": name}, "spec": spec})
+    await cluster.measure()
+    context = cluster.template["spec"]["securityContext"]
+    assert ("runAsUser" in context, "runAsGroup" in context) == (fixed, fixed)
+    assert context["runAsNonRoot"]
 
 
 def node(name, ready="True", pool="web", **spec):

@@ -110,6 +110,14 @@ async def test_the_manuals_role_runs_restricted_pods_and_ctrl_c_removes_all(spac
     await eventually(space.is_untouched)
 
 
+async def test_a_pod_with_no_user_id_as_for_openshift_is_still_restricted(space):
+    await space.set_up()
+    pod = PodStyle(user=None).template({}, {"metadata": {"name": "assigned"}})
+    await space.client.create(pod | {"apiVersion": "v1", "kind": "Pod"}, namespace=space.name)
+    [created] = [p for p in await space.list(Pod, "") if p.metadata.name == "assigned"]
+    assert "runAsUser" not in created.to_dict()["spec"]["securityContext"]
+
+
 async def test_missing_permissions_are_all_named_before_anything_is_done(space):
     await space.set_up(
         [rule for rule in ROLE["rules"] if rule["verbs"] not in (["patch"], ["get"])]

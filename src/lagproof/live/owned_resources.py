@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from lagproof.kube import (
@@ -104,6 +105,8 @@ async def open_resources(
     lease: int = LEASE,
 ) -> AsyncIterator[OwnedResources]:
     """With no `namespace`, creates one called `name`. A SIGKILL leaves that behind, empty."""
+    if await _is_openshift(client):
+        style = replace(style, user=None)
     owned = OwnedResources(client, name, namespace or name, style)
     root: type[Object] = Job if namespace else Namespace
     exists = True  # A create that gets no answer may still have been applied.
@@ -128,6 +131,15 @@ async def open_resources(
                 f"Could not remove {name}. Its pods stop by themselves within {lease} s. To make "
                 f"sure: kubectl delete {root.resource.kind.lower()} {name}{where}"
             )
+
+
+async def _is_openshift(client: Client) -> bool:
+    """OpenShift gives each pod a user ID from its namespace's range, and refuses any other."""
+    try:
+        await client._transport.request("GET", "/apis/security.openshift.io/v1")
+    except (NotFound, Forbidden):
+        return False
+    return True
 
 
 async def _removed(owned: OwnedResources, kind: type[Object]) -> bool:

@@ -120,6 +120,7 @@ async def build(owned: OwnedResources, resources: ProbeResources) -> Service:
     }
     service = await owned.create(Service, "service", {"metadata": {"name": SERVICE}, "spec": spec})
     settings = {"run": resources.name, "host": service.spec.cluster_ip, "port": PORT}
+    settings["service"] = f"{SERVICE}.{owned.namespace}.svc"
     settings |= {"rate": resources.rate, "listen": [None, _TARGET_PORT]}  # On every address.
     probing = await programs.install(owned, "prober", settings, limit=resources.limit)
     responding = await programs.install(owned, "responder", settings, limit=resources.limit)

@@ -1,11 +1,12 @@
 """The lag profile: `measure` writes it, `--lag-profile` reads it. New fields need defaults."""
 
-from pathlib import Path
+import json
 from typing import Annotated
 
 import msgspec
 
 from lagproof.live.errors import Refused
+from lagproof.live.files import read_small
 
 SCHEMA = 1
 _REMEDY = "Give a file that `lagproof measure` wrote."
@@ -53,11 +54,12 @@ class _Versioned(msgspec.Struct):
 
 def read(name: str) -> Profile:
     try:
-        data = Path(name).read_bytes()
-        if (schema := msgspec.json.decode(data, type=_Versioned).schema) != SCHEMA:
+        # Unlike msgspec, this accepts a byte order mark and UTF-16, as Windows saves files.
+        content = json.loads(read_small(name, _REMEDY))
+        if (schema := msgspec.convert(content, _Versioned, strict=False).schema) != SCHEMA:
             raise Refused(f"{name}: schema {schema} is unknown to this lagproof. Upgrade it.")
-        return msgspec.json.decode(data, type=Profile)
-    except OSError as error:
-        raise Refused(f"{name}: cannot read it: {error.strerror}. {_REMEDY}") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return msgspec.convert(content, Profile, strict=False)  # Some tools rewrite 7 as 7.0.
+    except json.JSONDecodeError as error:
+        raise Refused(f"{name}:{error.lineno}: not a lag profile: {error.msg}. {_REMEDY}") from None
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise Refused(f"{name}: not a lag profile: {error}. {_REMEDY}") from None

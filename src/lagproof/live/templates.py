@@ -1,7 +1,6 @@
 """The template of lagproof's own pods, and the user's --pod-template that is merged into it."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,10 +8,10 @@ import yaml
 
 from lagproof.kube.meta import Json
 from lagproof.live.errors import Refused
+from lagproof.live.files import read_small
 
 IMAGE = "python:3.13-slim"
 CONTAINER = "lagproof"
-_NOBODY = 65534
 _EXAMPLE = "Write part of a pod template, such as `spec: {imagePullSecrets: [{name: regcred}]}`."
 
 
@@ -20,6 +19,8 @@ _EXAMPLE = "Write part of a pod template, such as `spec: {imagePullSecrets: [{na
 class PodStyle:
     image: str = IMAGE
     override: Json = field(default_factory=dict)
+    # Stock images run as root, so a user must be named, unless the cluster assigns one.
+    user: int | None = 65534
 
     def template(self, labels: dict[str, str], *layers: Json) -> Json:
         """A template that meets the restricted Pod Security level, with `layers` merged into it."""
@@ -44,8 +45,7 @@ class PodStyle:
                 "nodeSelector": {"kubernetes.io/os": "linux"},
                 "securityContext": {
                     "runAsNonRoot": True,
-                    "runAsUser": _NOBODY,
-                    "runAsGroup": _NOBODY,
+                    **({"runAsUser": self.user, "runAsGroup": self.user} if self.user else {}),
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
             }
@@ -75,9 +75,7 @@ def _holds_mappings(value: object) -> bool:
 
 def read_override(name: str) -> Json:
     try:
-        override = yaml.safe_load(Path(name).read_bytes())
-    except OSError as error:
-        raise Refused(f"{name}: cannot read it: {error.strerror}.") from None
+        override = yaml.safe_load(read_small(name, _EXAMPLE))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise Refused(f"{name}:{mark.line + 1 if mark else 1}: broken YAML. {_EXAMPLE}") from None

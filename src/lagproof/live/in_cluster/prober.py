@@ -17,6 +17,7 @@ from typing import Any
 from . import report, run
 
 AGENT = "lagproof-prober"
+_MAX_ANSWER = 16384
 _TIMEOUT = 2  # Seconds: enough for a lost packet to be sent again.
 # While the rules hold two responders, each probe misses a given one half of the time. So a route is
 # taken to have lasted for a few probes after its last answer, and is confirmed gone after twenty
@@ -35,23 +36,31 @@ def responder_of(run_name: str, answer: bytes) -> int | None:
     return int(found[1]) if found else None
 
 
-async def ask(address: tuple[str, int], run_name: str, agent: str = AGENT) -> int | None:
-    request = f"GET / HTTP/1.1\r\nHost: lagproof\r\nUser-Agent: {agent}\r\n\r\n".encode()
+async def ask(settings: dict[str, Any], agent: str = AGENT) -> int | None:
+    """Which responder answers a new connection to the Service, if any does."""
     try:
-        return responder_of(run_name, await asyncio.wait_for(_exchange(address, request), _TIMEOUT))
+        return await asyncio.wait_for(_exchange(settings, agent), _TIMEOUT)
     except (OSError, asyncio.TimeoutError):  # noqa: UP041 (two classes before Python 3.11)
         return None
 
 
-async def _exchange(address: tuple[str, int], request: bytes) -> bytes:
-    loop = asyncio.get_running_loop()
+async def _exchange(settings: dict[str, Any], agent: str) -> int | None:
+    loop, address = asyncio.get_running_loop(), (settings["host"], settings["port"])
+    # A service mesh routes by the Host header, not by the address.
+    headers = f"Host: {settings['service']}\r\nUser-Agent: {agent}\r\nConnection: close\r\n"
     with socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET) as connection:
         connection.setblocking(False)
         # A reset frees the conntrack entry in seconds; after a close it would stay for minutes.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         await loop.sock_connect(connection, address)
-        await loop.sock_sendall(connection, request)
-        return await loop.sock_recv(connection, 1024)
+        await loop.sock_sendall(connection, f"GET / HTTP/1.1\r\n{headers}\r\n".encode())
+        answer = b""
+        # A mesh's proxy may send the headers and the body separately.
+        while len(answer) < _MAX_ANSWER and (data := await loop.sock_recv(connection, _MAX_ANSWER)):
+            answer += data
+            if (responder := responder_of(settings["run"], answer)) is not None:
+                return responder
+        return None
 
 
 class Tracker:
@@ -86,7 +95,7 @@ class Tracker:
 
 async def _probe(settings: dict[str, Any]) -> None:
     """A probe is timed when it connects, since that is when the rules choose the pod."""
-    tracker, address = Tracker(), (settings["host"], settings["port"])
+    tracker = Tracker()
     pending: deque[tuple[float, asyncio.Task[int | None]]] = deque()
     report_due = 0.0
     while True:
@@ -99,7 +108,7 @@ async def _probe(settings: dict[str, Any]) -> None:
             # The kubelet may poll the log. At random intervals, some report is written just before
             # a poll.
             report_due = time.monotonic() + random.uniform(0.5, 1.5)
-        pending.append((time.monotonic(), asyncio.create_task(ask(address, settings["run"]))))
+        pending.append((time.monotonic(), asyncio.create_task(ask(settings))))
         await asyncio.sleep(1 / settings["rate"])
 
 

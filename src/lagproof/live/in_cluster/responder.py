@@ -44,8 +44,7 @@ class _Responder:
 
 
 async def _serve(settings: dict[str, Any]) -> None:
-    name, service = settings["run"], (settings["host"], settings["port"])
-    responder = _Responder(signature(name, int(os.environ["RESPONDER"])))
+    responder = _Responder(signature(settings["run"], int(os.environ["RESPONDER"])))
     deleted = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, deleted.set)
     await asyncio.start_server(responder.answer, *settings["listen"], backlog=1024)
@@ -55,7 +54,7 @@ async def _serve(settings: dict[str, Any]) -> None:
     # to.
     while True:
         await asyncio.sleep(0.5)
-        if responder.idle and await ask(service, name, _PEER) is None:
+        if responder.idle and await ask(settings, _PEER) is None:
             return
 
 
