@@ -21,9 +21,11 @@ from harness.servers import grpc_app
 from lagproof import live
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.live import job_load, local_load
-from lagproof.live.address import Address, Load
+from lagproof.live.address import PATIENCE, Address, Load
 from lagproof.live.in_cluster import MARK
 from lagproof.live.in_cluster.load import _Sender
+from lagproof.live.owned_resources import OwnedResources
+from lagproof.live.templates import PodStyle
 from lagproof.load.protocol import Target
 from lagproof.recording import facts as f
 from lagproof.recording.recorder import Recorder
@@ -70,9 +72,9 @@ async def serving(answer, *, close=False, reset=False, pki=None):
 
 
 @asynccontextmanager
-async def program(load, folder, limit=60, **changes):
+async def program(load, folder, limit=60):
     settings = folder / "settings.json"
-    settings.write_text(json.dumps(job_load.settings(load) | {"limit": limit} | changes))
+    settings.write_text(json.dumps(job_load.settings(load) | {"limit": limit}))
     # With -S, no installed package can be imported.
     command = [sys.executable, "-BS", "-m", "in_cluster.load", settings]
     process = await asyncio.create_subprocess_exec(
@@ -89,7 +91,7 @@ async def program(load, folder, limit=60, **changes):
 @pytest.fixture(params=["local_load", "in_cluster"])
 def send(request, tmp_path, monkeypatch):
     """Sends until `enough` holds for the requests so far, and returns them."""
-    monkeypatch.setattr(local_load, "FIRST_ANSWER", 1)
+    monkeypatch.setattr("lagproof.live.address.FIRST_ANSWER", 1)
 
     async def from_this_machine(load, enough):
         recorder, done = Recorder(), asyncio.Event()
@@ -101,7 +103,7 @@ def send(request, tmp_path, monkeypatch):
 
     async def from_a_pod(load, enough):
         reports, facts, stopped = job_load.PodReports(0, 1, "node"), [], False
-        async with program(load, tmp_path, first_answer=1) as process:
+        async with program(load, tmp_path) as process:
             async for line in process.stdout:
                 assert TOKEN[1].encode() not in line
                 if (report := json.loads(line[len(MARK) :])[1]) is None:
@@ -213,12 +215,12 @@ async def test_keepalive_drops_a_connection_on_which_the_server_sent_an_idle_tim
             if not writer.is_closing():
                 writer.write(OK.replace(b"200", b"408"))
                 writer.close()
-        return len(requests) >= 3
+        return len(requests) >= 5
 
     idle = []
     async with await asyncio.start_server(handle, "127.0.0.1") as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        requests = await send(replace(load_of(url, "keepalive"), rate=2), enough)
+        requests = await send(replace(load_of(url, "keepalive"), rate=3), enough)
         for writer in idle:
             writer.close()
     assert {(r.outcome, r.reused) for r in requests} == {("ok", False)}
@@ -233,6 +235,47 @@ async def test_a_refused_plain_request_gets_no_advice_on_certificates(send):
             await send(load, len)
     assert raised.value.code == "never-served"
     assert "--cacert" not in raised.value.remedy
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "reset", "expected"),
+    [
+        (OK[:-1], False, ("closed", None)),
+        (CHUNKED, False, ("closed", None)),
+        (HEAD + b"\r\nabc", True, ("reset", None)),
+        (HEAD + b"\r\nabc", False, ("ok", 3)),  # Only the diagnosis can judge it, by its size.
+    ],
+)
+async def test_a_cut_body_is_lost(send, pki, secure, answer, reset, expected):
+    async with serving(answer, close=True, reset=reset, pki=pki if secure else None) as (port, _):
+        url, ca = (
+            f"{'https' if secure else 'http'}://localhost:{port}",
+            (pki / "ca.crt").read_text(),
+        )
+        requests = await send(load_of(url, "fresh", ("Host", "api.test"), authorities=ca), len)
+    assert {(r.outcome, r.unframed) for r in requests} == {expected}
+
+
+async def test_a_given_request_timeout_replaces_the_one_from_the_first_answers(send):
+    async with serving(b"") as (port, _):
+        load = load_of(f"http://127.0.0.1:{port}", "fresh", request_timeout=0.2)
+        requests = await send(load, len)
+    assert {r.outcome for r in requests} == {"timeout"}
+    assert all(0.19 < r.ended - r.at < PATIENCE for r in requests)
+
+
+def test_a_long_request_timeout_is_not_cut_short_by_another_limit():
+    load = load_of("http://localhost", "fresh", request_timeout=100)
+    spec = job_load.job_spec(OwnedResources(None, "run", "shop", PodStyle()), {}, load, 600)
+    assert spec["template"]["spec"]["terminationGracePeriodSeconds"] > 100
+    assert job_load.settings(load)["first_answer"] == 100
+
+
+async def test_the_host_header_is_the_urls_so_that_a_mesh_can_route_it(send):
+    async with serving(OK) as (port, received):
+        await send(load_of(f"http://localhost:{port}", "fresh"), len)
+    assert all(b"\r\nHost: localhost:%d\r\n" % port in request for request in received)
 
 
 async def test_https_keeps_connections_and_sends_the_headers(send, pki):

@@ -8,7 +8,6 @@ import pytest
 from lagproof.load import protocol as p
 from lagproof.load.generator import Generator
 from lagproof.recording.facts import InconclusiveReason, Request, ServedFrom
-from lagproof.recording.recorder import Clock
 
 EPOCH = time.monotonic()
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
@@ -77,19 +76,6 @@ async def test_a_new_pod_is_asked_before_any_route_leads_to_it(servers, failures
         while not isinstance(seen := await replies.get(), ServedFrom):
             assert seen.pod == "a"
     assert (seen.at > seen.first_tried) == bool(failures)
-
-
-async def test_a_stop_signal_sets_the_schedules_phase(server):
-    server.answer_all()
-    async with generator(server) as (handle, replies):
-        handle(p.Send(3600))
-        first = await replies.get()
-        signalled = first.at - first.late + 0.0035
-        handle(p.Align(signalled))
-        aligned_at = Clock(EPOCH)()
-        while (last := await replies.get()).at < aligned_at + 0.01 + last.late:
-            assert not last.lost
-    assert (signalled - (last.at - last.late)) % 0.005 == pytest.approx(0.002, abs=1e-4)
 
 
 async def test_a_pod_that_never_warms_up_is_named(server):

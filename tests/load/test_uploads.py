@@ -1,4 +1,6 @@
 import asyncio
+import socket
+import struct
 import time
 from contextlib import closing
 
@@ -6,6 +8,7 @@ import pytest
 
 from lagproof.load import protocol as p
 from lagproof.load.clients import Client
+from lagproof.load.connection import Connection, Response
 from lagproof.load.routes import Routes
 
 BODY = b"0123456789"
@@ -24,6 +27,20 @@ async def upload(serve, seconds):
         closing(Client("keepalive", config, Routes())) as client,
     ):
         return await client.send(0, 3600, to=p.Backend("a", *listener.sockets[0].getsockname()))
+
+
+async def test_a_reset_that_the_upload_ran_into_still_cuts_a_body_with_no_length():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        connection = Connection(p.Backend("a", *listener.getsockname()))
+        await connection.open()
+        with listener.accept()[0] as server:
+            server.sendall(b"HTTP/1.0 200 OK\r\n\r\nhalf")
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    with closing(connection):
+        while await connection.write(BODY):
+            pass
+        answer = await connection._receive(Response(bodiless=False), sent=True)
+    assert answer.outcome == "reset"
 
 
 async def test_a_slow_upload_arrives_whole_and_takes_its_time():

@@ -74,6 +74,11 @@ class Load:
     streams: int = 0
     authorities: str | None = None  # In PEM, in place of the system's.
     senders: int = 0  # Pods; with none, this machine sends.
+    request_timeout: float | None = None  # If None, it follows from the first answers.
+
+    @property
+    def first_answer_timeout(self) -> float:
+        return max(FIRST_ANSWER, self.request_timeout or 0)
 
     @property
     def tls_name(self) -> str | None:

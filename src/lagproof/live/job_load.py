@@ -12,7 +12,7 @@ from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Job, Pod
 from lagproof.kube.meta import Json
 from lagproof.live import programs
-from lagproof.live.address import FIRST_ANSWER, PATIENCE, Load
+from lagproof.live.address import PATIENCE, Load
 from lagproof.live.local_load import Finish
 from lagproof.live.owned_resources import OwnedResources
 from lagproof.live.templates import CONTAINER
@@ -23,7 +23,6 @@ from lagproof.runtime import background
 
 START_TIMEOUT = 120  # Seconds in which every pod must be sending, image pulls included.
 _CLOCK_SYNC = 1  # Seconds of reports to collect before a pod's clock offset is first used.
-_GRACE = FIRST_ANSWER + PATIENCE + 10  # Longer than any request.
 
 
 def settings(load: Load) -> Json:
@@ -44,7 +43,8 @@ def settings(load: Load) -> Json:
         "rate": load.rate / load.senders,
         "expected": list(load.expected),
         "timeout_margin": PATIENCE,
-        "first_answer": FIRST_ANSWER,
+        "request_timeout": load.request_timeout,
+        "first_answer": load.first_answer_timeout,
     }
 
 
@@ -86,6 +86,11 @@ class PodReports:
         return msgspec.convert(result | times | {"view": self._node}, f.Request)
 
 
+def _grace_period(load: Load) -> int:
+    """Longer than any request, so that a stopping pod sees all of its requests end."""
+    return math.ceil(load.first_answer_timeout) + PATIENCE + 10
+
+
 def job_spec(owned: OwnedResources, program: Json, load: Load, limit: float) -> Json:
     # On a busy node a pod gets only the CPU that it requests, and a late load is inconclusive.
     cpu = f"{100 + round(load.rate / load.senders / 2)}m"
@@ -98,7 +103,7 @@ def job_spec(owned: OwnedResources, program: Json, load: Load, limit: float) -> 
     pod = {
         "containers": [{"name": CONTAINER, "resources": {"requests": {"cpu": cpu}}}],
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": _GRACE,
+        "terminationGracePeriodSeconds": _grace_period(load),
         "topologySpreadConstraints": [spread],
     }
     return {
@@ -116,7 +121,7 @@ async def sending(
     load: Load, recorder: Recorder, owned: OwnedResources, limit: float
 ) -> AsyncIterator[Finish]:
     """Enters the block once every pod is sending. `Inconclusive` may interrupt it."""
-    client, limit = owned.client, limit + START_TIMEOUT + _GRACE
+    client, limit = owned.client, limit + START_TIMEOUT + _grace_period(load)
     program = await programs.install(
         owned, "load", settings(load), limit=limit, secret=load.may_hold_secrets
     )

@@ -89,6 +89,7 @@ class Connection:
         self._address = (backend.host, backend.port)
         self._connecting: int | None = None  # The error number that `connect` returned.
         self._reads = 0
+        self._write_failed = False
         self._loop = asyncio.get_running_loop()
         self._socket = socket.socket(family)
         self._socket.setblocking(False)
@@ -142,6 +143,7 @@ class Connection:
         try:
             await self._loop.sock_sendall(self._socket, data)
         except OSError:
+            self._write_failed = True
             return False
         return True
 
@@ -204,6 +206,9 @@ class Connection:
         try:
             while not response.complete:
                 if not (data := await self.read()):
+                    # The kernel reports a reset only once, and a write may have been told.
+                    if response.ends_at_close and self._write_failed:
+                        return Answer("reset")
                     if response.ends_at_close:
                         return Answer("ok", response.status, unframed=response.size)
                     return Answer(

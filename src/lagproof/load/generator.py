@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Coroutine
-from typing import Any
+import random
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any, TypeVar
 
 from lagproof.load import accept_probe, load_command, protocol
 from lagproof.load.attempt import BaseClient
@@ -20,15 +21,28 @@ from lagproof.load.websocket import WebSocketClient
 from lagproof.recording.facts import ClientKind, InconclusiveReason, Request, ServedFrom
 from lagproof.recording.recorder import Clock
 
+T = TypeVar("T")
+
 _WARMING_UP = (502, 503, 504)  # The statuses of a server that is still warming up.
 _RETRY_INTERVAL = 0.05
-_BEFORE = 0.002  # Timers fire up to this late.
 _READ_TIME = 0.002  # Seconds allowed for a server to read a request.
 _STREAMING: dict[ClientKind, type[StreamClient]] = {
     "websocket": WebSocketClient,
     "sse": EventStreamClient,
     "grpc": GrpcClient,
 }
+
+
+def schedule(entries: Sequence[T], rate: float, start: float) -> Iterator[tuple[float, T]]:
+    """When each request is due. Every entry is sent once a round, at a random time within it.
+
+    Evenly spaced requests would keep one phase to a rollout, which starts just after an answer
+    and waits whole seconds. They would then hit a short race every time, or never.
+    """
+    length = len(entries) / rate
+    for round_ in itertools.count():
+        times = [start + (round_ + random.random()) * length for _ in entries]
+        yield from sorted(zip(times, entries, strict=True), key=lambda pair: pair[0])
 
 
 class Generator:
@@ -56,7 +70,6 @@ class Generator:
         self._held_streams = HeldStreams(lambda: self._timeout or 0)
         self._requests: asyncio.TaskGroup | None = None  # Set while the schedule runs.
         self._timeout: float | None = None
-        self._origin = 0.0  # When the first request was due.
         self._finishing = asyncio.Event()
         self._served: set[tuple[str | None, int]] = set()
         self._probes: list[asyncio.Task[None]] = []
@@ -80,11 +93,6 @@ class Generator:
                 self._probes.append(self._spawn(self._probe_new_pod(backend, timeout)))
             case protocol.SendBeforeSignal(pod):
                 self._spawn(self._send_before_signal(pod))
-            case protocol.Align(at):
-                # Servers close connections a round time after the signal. Meeting those moments
-                # in one phase keeps a verdict from flipping on a race of a millisecond, which
-                # the diagnosis reports whether or not a request hits it.
-                self._origin += (at - _BEFORE - self._origin) % (1 / self._config.rate)
             case protocol.Gone(pod):
                 self._routes.mark_gone(pod)
             case protocol.Finish():
@@ -109,9 +117,11 @@ class Generator:
         try:
             async with asyncio.TaskGroup() as requests:
                 await self._hold_streams(requests)
-                self._origin, self._requests = self._now(), requests
-                for number, (target, client) in enumerate(itertools.cycle(self._target_clients)):
-                    due = await self._wait_until_due(number)
+                self._requests = requests
+                timetable = schedule(self._target_clients, self._config.rate, self._now())
+                for number, (due, (target, client)) in enumerate(timetable):
+                    if due > self._now():
+                        await asyncio.sleep(due - self._now())
                     if number % 16 == 0:  # When behind, catch up in bursts but let answers in.
                         await asyncio.sleep(0)
                     if self._finishing.is_set() and not self._holds_dead_connections():
@@ -144,13 +154,6 @@ class Generator:
         return self._held_streams.any_open_to(self._routes.gone) or any(
             client.holds_dead_connections() for client in self._clients.values()
         )
-
-    async def _wait_until_due(self, number: int) -> float:
-        while True:  # The schedule may shift during the wait.
-            due = self._origin + number / self._config.rate
-            if due <= self._now():
-                return due
-            await asyncio.sleep(due - self._now())
 
     async def _send(
         self, client: BaseClient, target: int, due: float | None, to: Backend | None = None

@@ -107,15 +107,14 @@ class Ingress:
         if hop.backend is None:
             return _fail(hop, Answer("refused"), HTTPStatus.SERVICE_UNAVAILABLE, writer)
         response = Response(bodiless=request.startswith(b"HEAD "))
-        deadline, pod = self._clock() + self.timeout - _TIMEOUT_MARGIN, hop.backend.pod
+        timeout = self.timeout - min(_TIMEOUT_MARGIN, self.timeout / 10)
+        deadline, pod = self._clock() + timeout, hop.backend.pod
         connection, kept = self._idle_connection(hop.backend), False
         hop.reused = connection is not None
         try:
             try:
                 if connection is None:
-                    connection = await dial(
-                        self._routes, self, self.timeout - _TIMEOUT_MARGIN, hop.backend
-                    )
+                    connection = await dial(self._routes, self, timeout, hop.backend)
                 hop.connection = connection.number
                 async with self._routes.timeout(pod, deadline - self._clock()):
                     head = await _read_head(connection, request, response)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from urllib.parse import quote
+from urllib.parse import quote, unquote_plus
 
 import msgspec
 
@@ -47,6 +47,19 @@ class Target(msgspec.Struct, frozen=True):
     @property
     def quoted_path(self) -> str:
         return quote(self.path, safe="!$%&'()*+,/:;=?@[]~")
+
+    @property
+    def secrets(self) -> list[str]:
+        """The value of every header and query parameter, in the forms that may be echoed."""
+        values = [value for _, value in self.headers]
+        # `Bearer TOKEN` also shows as TOKEN, and each cookie of several by itself.
+        values += [value.partition(" ")[2] for value in values]
+        values += [v for _, value in self.headers for v in re.findall(r"=([^;,\s]+)", value)]
+        for path in (self.path, self.quoted_path):
+            for parameter in path.partition("?")[2].split("&"):
+                value = parameter.split("=", 1)[-1]
+                values += (value, unquote_plus(value))
+        return [value for value in values if value]
 
     def encode(self, host: str, *, close: bool, accept: str = "*/*") -> bytes:
         defaults = {"Host": host, "User-Agent": "lagproof", "Accept": accept}
@@ -97,8 +110,8 @@ class Configure(Message, frozen=True):
     def pool_size(self, kind: ClientKind, processes: int = 1) -> int:
         """How many connections a client keeps in each of the processes that share the load.
 
-        None may idle for over a second. The server's keep-alive time-out could close it, and hide
-        what the rollout does to it.
+        Each is used about once a second or more. If it idled for longer, the server's keep-alive
+        time-out could close it, and hide what the rollout does to it.
         """
         kinds = [each for _, each in self.target_clients()]
         return math.ceil(min(POOL_SIZE, self.rate * kinds.count(kind) / len(kinds)) / processes)
@@ -153,12 +166,6 @@ class SentBeforeSignal(Message, frozen=True):
     pod: str
 
 
-class Align(Message, frozen=True):
-    """A stop signal was sent at this time: shift the schedule to put a turn just before it."""
-
-    at: float
-
-
 class Gone(Message, frozen=True):
     """This pod's IP address was removed, so stop waiting for answers from it."""
 
@@ -187,7 +194,6 @@ Command = (
     | Watch
     | ProbeNewPod
     | SendBeforeSignal
-    | Align
     | Gone
     | Finish
 )

@@ -100,8 +100,6 @@ class RolloutDriver:
             self._pods.note(fact)
         if isinstance(fact, f.PodDeleted) and fact.pod in self._backends:
             self._send(load.Watch(self._backends[fact.pod], self._node.published))
-        elif isinstance(fact, f.SignalSent) and not fact.container:
-            self._send(load.Align(fact.at))
         elif isinstance(fact, f.AddressRemoved):
             self._send(load.Gone(fact.pod))
         self._changed.set()

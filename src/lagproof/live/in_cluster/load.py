@@ -9,12 +9,14 @@ import asyncio
 import base64
 import errno
 import itertools
+import random
 import resource
 import signal
 import socket
 import ssl
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +31,13 @@ _UNREACHABLE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ET
 
 def _now() -> float:
     return round(time.monotonic(), 4)
+
+
+def schedule(entries: list[Any], rate: float, start: float) -> Iterator[tuple[float, Any]]:
+    """As `lagproof.load.generator.schedule`: each entry once a round, at a random time in it."""
+    length = len(entries) / rate
+    for round_ in itertools.count():
+        yield from sorted((start + (round_ + random.random()) * length, each) for each in entries)
 
 
 class _Sender:
@@ -56,7 +65,8 @@ class _Sender:
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
             if slowest is not None:
                 report({"now": _now(), "sending": True})
-                await self._keep_schedule(slowest + self._settings["timeout_margin"], stop)
+                fixed, margin = self._settings["request_timeout"], self._settings["timeout_margin"]
+                await self._keep_schedule(fixed or slowest + margin, stop)
         except OSError as error:  # DNS failed or sockets ran out, which is not the server's fault.
             report({"now": _now(), "unserved": error.strerror or type(error).__name__})
         reporting.cancel()
@@ -108,9 +118,8 @@ class _Sender:
             else:
                 self._requests.append({**result, "late": round(max(result["at"] - due, 0), 4)})
 
-        resolving, origin = asyncio.ensure_future(self._keep_resolving()), _now()
-        for number, entry in enumerate(itertools.cycle(self._schedule)):
-            due = origin + number / self._settings["rate"]
+        resolving = asyncio.ensure_future(self._keep_resolving())
+        for due, entry in schedule(self._schedule, self._settings["rate"], _now()):
             await asyncio.sleep(due - _now())
             if failures or stop.is_set():
                 break
