@@ -21,7 +21,7 @@ from harness.servers import grpc_app
 from lagproof import live
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.live import job_load, local_load
-from lagproof.live.address import PATIENCE, Address, Load
+from lagproof.live.address import TIMEOUT_MARGIN, Address, Load
 from lagproof.live.in_cluster import MARK
 from lagproof.live.in_cluster.load import _Sender
 from lagproof.live.owned_resources import OwnedResources
@@ -262,7 +262,7 @@ async def test_a_given_request_timeout_replaces_the_one_from_the_first_answers(s
         load = load_of(f"http://127.0.0.1:{port}", "fresh", request_timeout=0.2)
         requests = await send(load, len)
     assert {r.outcome for r in requests} == {"timeout"}
-    assert all(0.19 < r.ended - r.at < PATIENCE for r in requests)
+    assert all(0.19 < r.ended - r.at < TIMEOUT_MARGIN for r in requests)
 
 
 def test_a_long_request_timeout_is_not_cut_short_by_another_limit():

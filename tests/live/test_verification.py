@@ -10,7 +10,18 @@ from aiohttp import web
 from lagproof import controllers
 from lagproof.apiserver import ApiServer
 from lagproof.diagnose import diagnose
-from lagproof.kube import Client, DaemonSet, Deployment, NotFound, Pod, StatefulSet
+from lagproof.kube import (
+    Client,
+    DaemonSet,
+    Deployment,
+    Forbidden,
+    NotFound,
+    Pod,
+    Secret,
+    StatefulSet,
+    Status,
+    TransportError,
+)
 from lagproof.live import verification
 from lagproof.live.address import Address, Load
 from lagproof.live.errors import Refused
@@ -19,11 +30,13 @@ from lagproof.live.workload import find, require_rollable
 from lagproof.load.protocol import Target
 from lagproof.recording import facts as f
 from lagproof.recording import jsonl
+from lagproof.recording.masking import MASK
 from lagproof.recording.recorder import Recorder
 from lagproof.runtime import Manager, background
 from lagproof.testing.faults import FaultProxy
 from tests.support import objects, sets
 from tests.support.kubelet import _pinned_node
+from tests.support.pki import https_server, make_pki
 
 WORKLOADS = {
     Deployment: objects.deployment(2),
@@ -57,9 +70,9 @@ class World:
     recorder: Recorder = field(default_factory=Recorder)
     said: asyncio.Queue = field(default_factory=asyncio.Queue)
 
-    async def verify(self, **options):
+    async def verify(self, load=None, **options):
         target = Target("GET", "/?key=hunter2", [("Cookie", "hunter2")])
-        load = Load(Address.parse(self.url), [target], ["fresh"], 50)
+        load = load or Load(Address.parse(self.url), [target], ["fresh"], 50)
         task = verification.VerifyOptions("test", self.kind, "web", "default", load, **options)
         async with self.faults.connect() as client:
             subject = await find(client, self.kind, "web", "default", load.address)
@@ -191,6 +204,40 @@ async def test_a_restart_that_is_never_answered_is_not_kept_quiet(monkeypatch):
         await w.verify(timeout=0.2)
     assert w.codes() == ["rollout-stuck"]
     assert "kubectl rollout status" in w.facts(f.InconclusiveReason)[0].remedy
+
+
+async def test_a_host_header_that_a_tls_error_quotes_is_masked(tmp_path, monkeypatch):
+    monkeypatch.setattr("lagproof.live.address.FIRST_ANSWER", 0.5)
+    pki = make_pki(tmp_path)
+    target = Target("GET", "/tenant-7?t=tenant-7", [("Host", "hunter2.test")])
+    async with world() as w, https_server(pki, "named") as server:
+        ca = (pki / "ca.crt").read_text()
+        await w.verify(Load(Address.parse(server.url), [target], ["fresh"], 50, authorities=ca))
+    assert w.codes() == ["never-served"]
+    assert MASK in w.facts(f.InconclusiveReason)[0].reason
+    assert b"hunter2" not in jsonl.dump(w.recorder.facts)
+    assert b"tenant-7" not in jsonl.dump(w.recorder.facts)
+
+
+@pytest.mark.parametrize("error", [TransportError, lambda text: Forbidden(Status(403, "", text))])
+async def test_values_that_the_cluster_quotes_are_masked(monkeypatch, error):
+    quoted = ["blue-team", "tok3n", "s3ssion", "a b", "a%20b", "42"]
+    headers = [("X-Team", "blue-team"), ("X-Id", "Bearer tok3n"), ("Cookie", "a=b; id=s3ssion")]
+    target, create = Target("GET", "/?q=a b&page=42", headers), Client.create
+
+    async def webhook(client, manifest, **options):
+        if isinstance(manifest, dict) and manifest["kind"] == Secret.resource.kind:
+            raise error(f"denied: <{'> <'.join(quoted)}>")
+        return await create(client, manifest, **options)
+
+    async with world() as w:
+        monkeypatch.setattr(Client, "create", webhook)
+        try:
+            await w.verify(Load(Address.parse(w.url), [target], ["fresh"], 50, senders=1))
+            [shown] = (each.reason for each in w.facts(f.InconclusiveReason))
+        except Refused as refusal:
+            shown = str(refusal)
+    assert shown.count(f"<{MASK}>") == len(quoted)
 
 
 async def test_redirects_alone_prove_nothing():

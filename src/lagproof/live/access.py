@@ -42,7 +42,7 @@ class Destination:
         return self.kubeconfig or (listed.split(os.pathsep) if listed else "~/.kube/config")
 
 
-class Need(NamedTuple):
+class Permission(NamedTuple):
     """RBAC permissions that a command needs on one resource."""
 
     kind: type[Object]
@@ -65,7 +65,7 @@ class _AccessReview(Object, kw_only=True):
     status: _AccessReviewStatus = field(default_factory=_AccessReviewStatus)
 
 
-async def require(client: Client, needs: Iterable[Need], manual: str) -> None:
+async def require(client: Client, needs: Iterable[Permission], manual: str) -> None:
     """Raises `Refused`, listing every missing permission, so that no run stops halfway."""
     needs = list(dict.fromkeys(needs))
     denied = await asyncio.gather(*(_denied(client, need) for need in needs))
@@ -75,7 +75,7 @@ async def require(client: Client, needs: Iterable[Need], manual: str) -> None:
         raise Refused(f"Nothing was changed. You lack permission to:{listed}\nSee {manual}.")
 
 
-async def _denied(client: Client, need: Need) -> list[str]:
+async def _denied(client: Client, need: Permission) -> list[str]:
     attributes = {
         "group": need.kind.resource.api_version.rpartition("/")[0],
         "resource": need.kind.resource.plural,
@@ -91,7 +91,7 @@ async def _denied(client: Client, need: Need) -> list[str]:
     return denied
 
 
-def _describe(need: Need, verbs: list[str]) -> str:
+def _describe(need: Permission, verbs: list[str]) -> str:
     what = "/".join(filter(None, (need.kind.resource.plural, need.subresource)))
     where = f"in namespace {need.namespace}" if need.namespace else "cluster-wide"
     return " ".join(filter(None, (", ".join(verbs), what, need.name, where)))

@@ -4,13 +4,15 @@ import ipaddress
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import urlsplit
 
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.load.protocol import Configure, Target
 from lagproof.recording.facts import ClientKind
+from lagproof.recording.masking import Masker
 
-PATIENCE = 5  # Seconds that a request may take beyond its normal duration.
+TIMEOUT_MARGIN = 5  # Seconds that a request may take beyond its normal duration.
 FIRST_ANSWER = 15  # Seconds in which the address must have served once.
 
 
@@ -72,8 +74,8 @@ class Load:
     rate: float
     expected: Sequence[int] = ()
     streams: int = 0
-    authorities: str | None = None  # In PEM, in place of the system's.
-    senders: int = 0  # Pods; with none, this machine sends.
+    authorities: str | None = None  # CA certificates in PEM, to trust instead of the system's.
+    senders: int = 0  # How many pods send the load. With 0, this machine sends it.
     request_timeout: float | None = None  # If None, it follows from the first answers.
 
     @property
@@ -82,7 +84,7 @@ class Load:
 
     @property
     def tls_name(self) -> str | None:
-        """A Host header names the site, as when an ingress is reached by its address."""
+        """The name to expect in the certificate: the Host header's if given, or else the URL's."""
         if self.address.scheme != "https":
             return None
         named = (text for name, text in self.targets[0].headers if name.lower() == "host")
@@ -92,6 +94,16 @@ class Load:
     @property
     def may_hold_secrets(self) -> bool:
         return any(each.headers or each.body or "?" in each.path for each in self.targets)
+
+    @cached_property
+    def mask(self) -> Masker:
+        """Takes the value of every header and query parameter out of a text."""
+        return Masker(value for target in self.targets for value in target.secrets)
+
+    @property
+    def request_lines(self) -> list[str]:
+        """Each target's method and path, safe to show."""
+        return [self.mask(str(target)) for target in self.targets]
 
     def configuration(self, epoch: float) -> Configure:
         return Configure(

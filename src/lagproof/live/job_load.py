@@ -12,7 +12,7 @@ from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Job, Pod
 from lagproof.kube.meta import Json
 from lagproof.live import programs
-from lagproof.live.address import PATIENCE, Load
+from lagproof.live.address import TIMEOUT_MARGIN, Load
 from lagproof.live.local_load import Finish
 from lagproof.live.owned_resources import OwnedResources
 from lagproof.live.templates import CONTAINER
@@ -42,7 +42,7 @@ def settings(load: Load) -> Json:
         "pools": {k: config.pool_size(k, load.senders) for k in load.clients if k != "fresh"},
         "rate": load.rate / load.senders,
         "expected": list(load.expected),
-        "timeout_margin": PATIENCE,
+        "timeout_margin": TIMEOUT_MARGIN,
         "request_timeout": load.request_timeout,
         "first_answer": load.first_answer_timeout,
     }
@@ -88,7 +88,7 @@ class PodReports:
 
 def _grace_period(load: Load) -> int:
     """Longer than any request, so that a stopping pod sees all of its requests end."""
-    return math.ceil(load.first_answer_timeout) + PATIENCE + 10
+    return math.ceil(load.first_answer_timeout) + TIMEOUT_MARGIN + 10
 
 
 def job_spec(owned: OwnedResources, program: Json, load: Load, limit: float) -> Json:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 
 from lagproof.diagnose.inconclusive import Inconclusive
-from lagproof.live.address import PATIENCE, Load
+from lagproof.live.address import TIMEOUT_MARGIN, Load
 from lagproof.live.in_cluster import describe_tls
 from lagproof.load import protocol
 from lagproof.load.generator import Generator
@@ -78,5 +78,5 @@ async def sending(load: Load, recorder: Recorder) -> AsyncIterator[Finish]:
         for why in first.silent.values():
             untrusted = isinstance(remote.tls_error, ssl.SSLCertVerificationError)
             raise load.unserved(describe_tls(remote.tls_error) or why, untrusted=untrusted)
-        generator.handle(protocol.Send(load.request_timeout or first.slowest + PATIENCE))
+        generator.handle(protocol.Send(load.request_timeout or first.slowest + TIMEOUT_MARGIN))
         yield finish

@@ -41,7 +41,7 @@ class Observer:
         start(await follow(client, Event, namespace, self._on_event, fields=fields, present=False))
 
     async def is_current(self) -> bool:
-        """A watch that has gone silent looks just like a quiet one."""
+        """Checks the watched pods against a new list: a stalled watch looks like a quiet one."""
         listing = await self._client.list(
             Pod, namespace=self._subject.namespace, labels=self.workload.spec.selector
         )

@@ -24,7 +24,7 @@ from lagproof.kube import (
     Object,
 )
 from lagproof.kube.meta import Json
-from lagproof.live.access import Need
+from lagproof.live.access import Permission
 from lagproof.live.templates import PodStyle, merged
 from lagproof.runtime import background
 
@@ -41,10 +41,10 @@ def new_name(command: str) -> str:
     return f"lagproof-{command}-{secrets.token_hex(3)}"
 
 
-def needs(namespace: str, *, own_namespace: bool = False) -> list[Need]:
+def needs(namespace: str, *, own_namespace: bool = False) -> list[Permission]:
     """The permissions for the anchor. Callers add `create` for each kind that they create."""
-    anchor = Need(Job, "create patch delete", namespace)
-    return [anchor, Need(Namespace, "create delete")] if own_namespace else [anchor]
+    anchor = Permission(Job, "create patch delete", namespace)
+    return [anchor, Permission(Namespace, "create delete")] if own_namespace else [anchor]
 
 
 class OwnedResources:

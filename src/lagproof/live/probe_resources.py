@@ -10,7 +10,7 @@ from lagproof.controllers.placement import may_start
 from lagproof.kube import Client, DaemonSet, EndpointSlice, Forbidden, Node, Pod, PodSpec, Service
 from lagproof.kube.meta import Json, find_condition
 from lagproof.live import owned_resources, programs
-from lagproof.live.access import Need, require
+from lagproof.live.access import Permission, require
 from lagproof.live.errors import Refused
 from lagproof.live.owned_resources import OwnedResources
 from lagproof.live.templates import CONTAINER, PodStyle, merged
@@ -68,15 +68,15 @@ class ProbeResources:
         ]
 
 
-def needs(namespace: str, *, own_namespace: bool) -> list[Need]:
+def needs(namespace: str, *, own_namespace: bool) -> list[Permission]:
     return [
-        Need(Node, "list"),
+        Permission(Node, "list"),
         *owned_resources.needs(namespace, own_namespace=own_namespace),
         *programs.needs(namespace),
-        Need(Service, "create", namespace),
-        Need(DaemonSet, "create", namespace),
-        Need(Pod, "create patch delete list watch", namespace),
-        Need(EndpointSlice, "list watch", namespace),
+        Permission(Service, "create", namespace),
+        Permission(DaemonSet, "create", namespace),
+        Permission(Pod, "create patch delete list watch", namespace),
+        Permission(EndpointSlice, "list watch", namespace),
     ]
 
 

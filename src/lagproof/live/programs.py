@@ -11,7 +11,7 @@ from importlib import resources
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import Client, ConfigMap, KubeError, NotFound, Pod, Secret
 from lagproof.kube.meta import Json
-from lagproof.live.access import Need
+from lagproof.live.access import Permission
 from lagproof.live.in_cluster import MARK
 from lagproof.live.owned_resources import OwnedResources
 from lagproof.live.templates import CONTAINER
@@ -25,11 +25,11 @@ _FATAL_REASONS = (
 REMEDY = "Give an --image with python3 that the cluster can pull, or a --pod-template."
 
 
-def needs(namespace: str, *, secret: bool = False) -> list[Need]:
+def needs(namespace: str, *, secret: bool = False) -> list[Permission]:
     return [
-        Need(ConfigMap, "create", namespace),
-        *([Need(Secret, "create", namespace)] if secret else []),
-        Need(Pod, "get", namespace, "log"),
+        Permission(ConfigMap, "create", namespace),
+        *([Permission(Secret, "create", namespace)] if secret else []),
+        Permission(Pod, "get", namespace, "log"),
     ]
 
 

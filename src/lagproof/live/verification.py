@@ -22,7 +22,7 @@ from lagproof.kube import (
     TransportError,
 )
 from lagproof.live import job_load, local_load, owned_resources, programs
-from lagproof.live.access import Need, require
+from lagproof.live.access import Permission, require
 from lagproof.live.address import Load
 from lagproof.live.errors import Refused
 from lagproof.live.observer import Observer
@@ -39,9 +39,9 @@ _SKEW = 0.25  # One watch may be this far ahead of another.
 _TAIL = 5  # Seconds with no loss that end the load: a new pod or a pool may yet fail.
 _LONGEST_TAIL = 30
 _REDIRECTS = (301, 302, 303, 307, 308)
-_PING = 5
-_PING_LIMIT = 10
-_LARGEST = 900_000  # Bytes of settings. A Secret or ConfigMap holds 1 MiB.
+_PING_INTERVAL = 5
+_PING_TIMEOUT = 10
+_MAX_SETTINGS = 900_000  # Bytes of settings. A Secret or ConfigMap holds 1 MiB.
 
 
 @dataclass(frozen=True)
@@ -61,20 +61,20 @@ async def prepare(client: Client, options: VerifyOptions) -> LiveWorkload:
     """Changes nothing. Raises `Refused`."""
     namespace, load = options.namespace or client.namespace, options.load
     needs = [
-        Need(
+        Permission(
             options.kind,
             "get list watch" if options.watch else "get list watch patch",
             namespace,
             name=options.name,
         ),
-        Need(Service, "list", namespace),
-        *(Need(kind, "list watch", namespace) for kind in (Pod, EndpointSlice, Event)),
+        Permission(Service, "list", namespace),
+        *(Permission(kind, "list watch", namespace) for kind in (Pod, EndpointSlice, Event)),
     ]
     if load.senders:
         needs += owned_resources.needs(namespace) + programs.needs(
             namespace, secret=load.may_hold_secrets
         )
-        if len(json.dumps(job_load.settings(load))) > _LARGEST:
+        if len(json.dumps(job_load.settings(load))) > _MAX_SETTINGS:
             raise Refused("The requests are too large for --in-cluster. Give a smaller --body.")
     await require(client, needs, "docs/verify.md")
     subject = await find(client, options.kind, options.name, namespace, load.address)
@@ -87,7 +87,7 @@ async def prepare(client: Client, options: VerifyOptions) -> LiveWorkload:
 
 
 async def _refuse_selected(resources: owned_resources.OwnedResources) -> None:
-    """The load's pods are Ready and serve nothing, so a Service's share for them would be lost."""
+    """Refuses if a Service selects the load's pods: they are Ready, but serve nothing."""
     labels = resources.template("load")["metadata"]["labels"]
     for service in (await resources.client.list(Service, namespace=resources.namespace)).items:
         if selects(service, labels):
@@ -98,18 +98,18 @@ async def _refuse_selected(resources: owned_resources.OwnedResources) -> None:
 
 
 def steps(options: VerifyOptions, subject: LiveWorkload) -> list[str]:
-    """What the user is asked to agree to."""
+    """What the user is sent to agree to."""
     load, where = options.load, f"{subject} in namespace {subject.namespace}"
-    asked = ", ".join(dict.fromkeys(map(str, load.targets)))
+    sent = ", ".join(dict.fromkeys(load.request_lines))
     held = {"websocket", "sse", "grpc"} & {*load.clients}
     lines = [
-        f"send {asked} to {load.address}, {load.rate:g} a second for at most {options.timeout:g} s"
+        f"send {sent} to {load.address}, {load.rate:g} a second for at most {options.timeout:g} s"
         + (f", and hold {load.streams} streams of each kind" if held else "")
     ]
     if load.senders:
-        kept = ", a ConfigMap and a Secret" if load.may_hold_secrets else " and a ConfigMap"
+        others = ", a ConfigMap and a Secret" if load.may_hold_secrets else " and a ConfigMap"
         lines.append(
-            f"create two Jobs{kept} named {options.run_name}* in namespace {subject.namespace}, "
+            f"create two Jobs{others} named {options.run_name}* in namespace {subject.namespace}, "
             f"send from their pods ({load.senders} of {options.style.image}), and remove them"
         )
     if options.watch:
@@ -117,13 +117,19 @@ def steps(options: VerifyOptions, subject: LiveWorkload) -> list[str]:
     return [*lines, f"restart {where}, which replaces its pods ({subject.replicas})"]
 
 
-def _setup(options: VerifyOptions, subject: LiveWorkload) -> f.RunStarted:
+def _run_started(options: VerifyOptions, subject: LiveWorkload) -> f.RunStarted:
     load, workload, notes = options.load, subject.workload, []
-    unseen = ["signals, hooks, routes and each request's pod: every cause is inferred from timing"]
+    not_modelled = [
+        "signals, hooks, routes and each request's pod: every cause is inferred from timing"
+    ]
     if not subject.addressed:
-        unseen.append(f"whether {load.address} leads to {subject}, with no cache or retry between")
+        not_modelled.append(
+            f"whether {load.address} leads to {subject}, with no cache or retry between"
+        )
     if load.address.is_local:
-        unseen.append("whether this local address is a port-forward, which bypasses the Service")
+        not_modelled.append(
+            "whether this local address is a port-forward, which bypasses the Service"
+        )
     if not subject.services:
         notes.append(
             "no Service selects these pods, so their own readiness stands in for EndpointSlices"
@@ -137,11 +143,11 @@ def _setup(options: VerifyOptions, subject: LiveWorkload) -> f.RunStarted:
         min_sync_period=0,
         rate=load.rate,
         clients=list(load.clients),
-        requests=list(map(str, load.targets)),
+        requests=load.request_lines,
         sandbox="none",
         sandbox_reason="a real cluster",
         notes=notes,
-        not_modelled=unseen,
+        not_modelled=not_modelled,
         live=f.Live(options.context, subject.namespace, str(load.address), load.senders),
     )
 
@@ -153,14 +159,14 @@ class Verification:
         options: VerifyOptions,
         subject: LiveWorkload,
         recorder: Recorder,
-        tell: Callable[[str], None],
+        notify: Callable[[str], None],
     ) -> None:
         self._client = client
         self._options = options
         self._subject = subject
         self._recorder = recorder
         self._record, self._now = recorder.add, recorder.now
-        self._tell = tell
+        self._notify = notify
         self._observer = Observer(client, subject, recorder)
         load = options.load
         batch = max(round(load.rate * _BATCH), len(load.targets) * len(load.clients))
@@ -171,33 +177,30 @@ class Verification:
         recorder.listen(self._on_fact)
 
     async def run(self) -> None:
-        """Whatever keeps it from deciding ends up in the recording. Raises `Refused`."""
-        self._record(_setup(self._options, self._subject))
+        """Records why the run is inconclusive, if it is. Raises `Refused`."""
+        # Errors come from TLS, pods and admission webhooks, and may quote the user's headers.
+        mask = self._options.load.mask
+        self._record(_run_started(self._options, self._subject))
         try:
             await self._run()
         except Inconclusive as why:
-            self._record(why.as_fact(self._now()))
+            self._record(f.InconclusiveReason(self._now(), why.code, mask(why.reason), why.remedy))
         except KubeError as error:
+            cause = mask(str(error))
             if isinstance(error, ApiError) and error.code in (400, 403, 422) and not self._rolling:
-                raise Refused(f"Nothing was restarted. The cluster refused: {error}") from None
-            reason = f"the connection to the API server was lost ({error})"
-            self._record(
-                f.InconclusiveReason(
-                    self._now(),
-                    "api-server-lost",
-                    reason,
-                    self._with_restart_status("Verify again."),
-                )
-            )
+                raise Refused(f"Nothing was restarted. The cluster refused: {cause}") from None
+            reason = f"the connection to the API server was lost ({cause})"
+            remedy = self._with_restart_status("Verify again.")
+            self._record(f.InconclusiveReason(self._now(), "api-server-lost", reason, remedy))
         except asyncio.CancelledError:
             if self._restart_sent:
-                self._tell(self._with_restart_status("").strip())
+                self._notify(self._with_restart_status("").strip())
             raise
 
     def _with_restart_status(self, remedy: str) -> str:
         where = f"{self._subject} --context {self._options.context} -n {self._subject.namespace}"
-        going = f"The restart goes on: see `kubectl rollout status {where}`. "
-        return going + remedy if self._restart_sent else remedy
+        status = f"The restart goes on: see `kubectl rollout status {where}`. "
+        return status + remedy if self._restart_sent else remedy
 
     async def _run(self) -> None:
         options, client, subject = self._options, self._client, self._subject
@@ -205,7 +208,7 @@ class Verification:
             if options.load.senders:
                 resources = await stack.enter_async_context(
                     owned_resources.open_resources(
-                        client, options.run_name, subject.namespace, options.style, self._tell
+                        client, options.run_name, subject.namespace, options.style, self._notify
                     )
                 )
                 sending = job_load.sending(options.load, self._recorder, resources, options.timeout)
@@ -231,14 +234,14 @@ class Verification:
 
     async def _ping(self) -> None:
         while True:
-            await asyncio.sleep(_PING)
+            await asyncio.sleep(_PING_INTERVAL)
             try:
-                async with asyncio.timeout(_PING_LIMIT):
+                async with asyncio.timeout(_PING_TIMEOUT):
                     await self._client.get(
                         self._options.kind, self._options.name, namespace=self._subject.namespace
                     )
             except TimeoutError:
-                raise TransportError(f"no answer for {_PING_LIMIT} s") from None
+                raise TransportError(f"no answer for {_PING_TIMEOUT} s") from None
 
     async def _until(self, done: Callable[[], object]) -> None:
         while not done():  # noqa: ASYNC110 (most conditions here depend on the time as well)
@@ -267,7 +270,7 @@ class Verification:
         if not self._options.watch:
             await self._restart()
             return True
-        self._tell(f"Waiting for a deploy of {self._subject}.")
+        self._notify(f"Waiting for a deploy of {self._subject}.")
         await self._until(
             lambda: (
                 self._is_changed()
@@ -287,7 +290,8 @@ class Verification:
             raise Inconclusive(
                 "pod-not-ready", reason, "See its pods, and lower --rate if the load is the cause."
             )
-        # It may have been paused since the question. A restart would then wait for its resumption.
+        # It may have been paused since the user agreed. A restart would then wait until it is
+        # resumed.
         require_rollable(replace(self._subject, workload=self._observer.workload), restart=True)
         self._record(f.RolloutStarted(self._now()))
         self._restart_sent = True
@@ -304,7 +308,7 @@ class Verification:
         return workload.rolled_out and all(p.ready and not p.metadata.terminating for p in pods)
 
     async def _follow_to_end(self) -> None:
-        """Old pods outlive what `kubectl rollout status` waits for, and losses outlive them."""
+        """Waits longer than `kubectl rollout status`: until old pods are gone and losses stop."""
         while True:
             await self._until(self._is_over)
             over = self._now()
