@@ -10,8 +10,8 @@ PROTOBUF = "application/vnd.kubernetes.protobuf"
 @pytest.mark.parametrize(
     ("method", "path", "options", "code", "thing"),
     [
-        ("GET", "/apis/batch/v1/cronjobs", {}, 404, "cronjobs of batch/v1"),
-        ("GET", "serviceaccounts", {}, 404, "serviceaccounts"),
+        ("GET", "/apis/autoscaling/v1/horizontalpodautoscalers", {}, 404, "of autoscaling/v1"),
+        ("POST", "/apis/authentication.k8s.io/v1/tokenreviews", {}, 404, "tokenreviews"),
         ("GET", "/openapi/v3", {}, 404, "/openapi/v3"),
         ("POST", "pods/web/exec", {}, 404, "pods/exec"),
         ("GET", "pods/web/proxy/a/b", {}, 404, "pods/proxy"),
@@ -21,7 +21,7 @@ PROTOBUF = "application/vnd.kubernetes.protobuf"
         ("GET", "pods", {"fieldSelector": "spec.colour=red"}, 400, "spec.colour"),
         ("POST", "pods", {"media": PROTOBUF}, 415, "protobuf"),
         ("POST", "pods", {"fieldValidation": "Strict"}, 400, "fieldValidation=Strict"),
-        ("PATCH", "pods/web", {"media": "application/apply-patch+yaml"}, 415, "server-side apply"),
+        ("PATCH", "pods/web", {"media": "application/apply-patch+cbor"}, 415, "cbor"),
     ],
 )
 async def test_what_is_not_offered_is_refused_by_name(api, method, path, options, code, thing):
@@ -56,6 +56,6 @@ async def test_loopback_endpoints_and_another_clusters_service_address_are_accep
 
 
 async def test_an_owner_of_a_kind_that_is_not_offered_counts_as_present(api):
-    owner = {"apiVersion": "batch/v1", "kind": "CronJob", "name": "a", "uid": "1"}
+    owner = {"apiVersion": "example.com/v1", "kind": "Widget", "name": "a", "uid": "1"}
     await api.create("configmaps", named("a", ownerReferences=[owner]))
     assert await api.names("configmaps") == ["a"]

@@ -16,7 +16,7 @@ SERVERS = ["embedded", pytest.param("real", marks=pytest.mark.real_cluster)]
 async def in_new_namespace(kubeconfig):
     async with AsyncExitStack() as stack:
         if kubeconfig is None:
-            server = await stack.enter_async_context(ApiServer())
+            server = await stack.enter_async_context(ApiServer(managed_fields=True))
             session = connect(server.url, server.token)
         else:
             config = yaml.safe_load(kubeconfig.read_text())
@@ -43,6 +43,13 @@ def collecting_kubeconfig(request):
 async def api(api_kubeconfig):
     async with in_new_namespace(api_kubeconfig) as api:
         yield api
+
+
+@pytest.fixture
+async def both(real_api_kubeconfig):
+    """The embedded server and the real one, for a test that compares their answers."""
+    async with in_new_namespace(None) as embedded, in_new_namespace(real_api_kubeconfig) as real:
+        yield embedded, real
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import aiohttp
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+APPLY = "application/apply-patch+yaml"
 HOLD = "example.com/hold"
 
 GROUPS = {
@@ -18,6 +19,7 @@ GROUPS = {
     "daemonsets": "apps",
     "controllerrevisions": "apps",
     "jobs": "batch",
+    "cronjobs": "batch",
     "poddisruptionbudgets": "policy",
     "endpointslices": "discovery.k8s.io",
     "leases": "coordination.k8s.io",
@@ -60,6 +62,9 @@ class Api:
 
     async def patch(self, path, body, media=MERGE, **options):
         return await self.call("PATCH", path, body, media=media, **options)
+
+    async def apply(self, path, body, manager="a", **options):
+        return await self.patch(path, body, APPLY, fieldManager=manager, **options)
 
     async def delete(self, path, body=None, **options):
         return await self.call("DELETE", path, body, **options)
@@ -112,6 +117,16 @@ def name(obj):
 
 def version(obj):
     return obj["metadata"]["resourceVersion"]
+
+
+def owners(obj):
+    """The fields of each manager, keyed by its name, operation and subresource."""
+    return {
+        " ".join(filter(None, (each["manager"], each["operation"], each.get("subresource")))): each[
+            "fieldsV1"
+        ]
+        for each in obj["metadata"].get("managedFields", ())
+    }
 
 
 def causes(status):

@@ -1,9 +1,12 @@
 """The discovery API, from which a client learns which groups and resources are served."""
 
+import re
 from collections.abc import Iterable
 
 from lagproof.apiserver.kinds import BINDING, EVICTION, SCALE, Kind
 from lagproof.apiserver.status import Json
+
+PATH = re.compile(r"/(version|api(/[^/]+)?|apis(/[^/]+){0,2})/?")
 
 _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
 

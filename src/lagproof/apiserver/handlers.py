@@ -8,11 +8,13 @@ import msgspec
 from aiohttp import web
 
 from lagproof.apiserver import discovery, listing, patch, status, subresources, watch
+from lagproof.apiserver.apply import APPLY_PATCH, apply
 from lagproof.apiserver.deletion import PERMANENT_NAMESPACES, DeleteOptions, delete
 from lagproof.apiserver.eviction import evict
 from lagproof.apiserver.garbage_collector import GarbageCollector
 from lagproof.apiserver.kinds import CRD, EVICTION, KINDS, NAMESPACE, SCALE, Kind
 from lagproof.apiserver.kinds.crds import kind_defined_by
+from lagproof.apiserver.managed_fields import Manager, UpdateTracker
 from lagproof.apiserver.registry import Registry, check_name_matches_url, check_preconditions
 from lagproof.apiserver.request import (
     JSON,
@@ -20,6 +22,7 @@ from lagproof.apiserver.request import (
     check_accept,
     check_depth,
     decode_json,
+    decode_yaml,
     flag,
     media_type,
     number,
@@ -32,7 +35,8 @@ from lagproof.apiserver.status import Cause, Json
 from lagproof.apiserver.store import Change, Store
 from lagproof.apiserver.validation import Field
 
-_PATCH_TYPES = (patch.JSON_PATCH, patch.MERGE_PATCH, patch.STRATEGIC_PATCH)
+_PATCH_TYPES = (patch.JSON_PATCH, patch.MERGE_PATCH, patch.STRATEGIC_PATCH, APPLY_PATCH)
+_LONGEST_MANAGER = 128
 
 
 def reply(document: Json, code: int = 200) -> web.Response:
@@ -42,11 +46,14 @@ def reply(document: Json, code: int = 200) -> web.Response:
 class Api:
     """One cluster's stored objects, and the API verbs that act on them."""
 
-    def __init__(self, history: int, bookmark_interval: float, streaming_lists: bool) -> None:
+    def __init__(
+        self, history: int, bookmark_interval: float, streaming_lists: bool, managed_fields: bool
+    ) -> None:
         self._store = Store(KINDS, history)
         self._collector = GarbageCollector(self._store)
         self._store.listeners.append(self._on_crd_change)
-        self._documents = discovery.documents(KINDS)
+        self._documents: dict[str, Json] = {}
+        self._managed_fields = managed_fields
         self._streaming_lists = streaming_lists
         self._bookmark_interval = bookmark_interval
         for name in PERMANENT_NAMESPACES:
@@ -63,13 +70,20 @@ class Api:
             self._store.serve(kind_defined_by(change.new.load()))
         elif change.old:
             self._store.withdraw(kind_defined_by(change.old.load()))
-        self._documents = discovery.documents(self._store.served.values())
+        self._documents.clear()
+
+    def _discovery_document(self, path: str) -> Json | None:
+        if not discovery.PATH.fullmatch(path):
+            return None
+        if not self._documents:  # Built on demand, since a rehearsal never asks for them.
+            self._documents = discovery.documents(self._store.served.values())
+        return self._documents.get(path.rstrip("/"))
 
     async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
         """Answer one authenticated request. Raises ApiError."""
         if request.method == "GET" and request.path in ("/healthz", "/livez", "/readyz"):
             return web.Response(text="ok")
-        if request.method == "GET" and (found := self._documents.get(request.path.rstrip("/"))):
+        if request.method == "GET" and (found := self._discovery_document(request.path)):
             check_accept(request.headers.get("Accept", ""))
             return reply(found)
         body = b"" if request.method == "GET" else await read_body(request)
@@ -127,6 +141,8 @@ class Api:
                 return reply(self._evict(request, target, body), 201)
             case "PUT", True, "" | "status" | "scale":
                 return _put(registry, target, _document(request, body))
+            case "PATCH", True, "" | "status" | "scale" if _is_apply(request):
+                return _apply(registry, target, request.query, body)
             case "PATCH", True, "" | "status" | "scale":
                 return reply(_patch(registry, target, media_type(request), body))
             case "DELETE", named, "" if scope_matches and (named or kind.delete_collection):
@@ -157,12 +173,25 @@ class Api:
 
     def _registry(self, request: web.BaseRequest, dry_run_in_body: Sequence[str] = ()) -> Registry:
         dry_run = [*dry_run_in_body, *request.query.getall("dryRun", [])]
-        causes: list[Cause] = []
+        options = Field(dict(request.query))
         for value in dry_run:
-            Field(value, "dryRun", causes).one_of("All")
-        if causes:
-            raise status.invalid(status.about("meta.k8s.io", "Options", ""), causes)
-        return Registry(self._store, dry_run=bool(dry_run))
+            options["dryRun"].with_value(value).one_of("All")
+        manager, is_apply = options["fieldManager"], _is_apply(request)
+        if len(manager.value or "") > _LONGEST_MANAGER:
+            manager.too_long(_LONGEST_MANAGER)
+        if is_apply:
+            manager.required()
+        elif options["force"] and request.method == "PATCH":
+            options["force"].forbidden("is only for an apply patch")
+        if options.causes:
+            raise status.invalid(status.about("meta.k8s.io", "Options", ""), options.causes)
+        program = request.headers.get("User-Agent", "").partition("/")[0][:_LONGEST_MANAGER]
+        tracker = UpdateTracker(manager.value or program, self._managed_fields)
+        return Registry(self._store, dry_run=bool(dry_run), tracker=None if is_apply else tracker)
+
+
+def _is_apply(request: web.BaseRequest) -> bool:
+    return request.method == "PATCH" and media_type(request) == APPLY_PATCH
 
 
 def _document(request: web.BaseRequest, body: bytes) -> Any:
@@ -189,7 +218,7 @@ def _replace(registry: Registry, target: Target, obj: Json) -> Json:
     kind, key, subresource = target
     if subresource == "scale":
         return subresources.rescale(registry, kind, key, obj)
-    return registry.update(kind, key, obj, status_only=subresource == "status")
+    return registry.update(kind, key, obj, subresource)
 
 
 def _put(registry: Registry, target: Target, document: Any) -> web.Response:
@@ -204,9 +233,27 @@ def _put(registry: Registry, target: Target, document: Any) -> web.Response:
     return reply(_replace(registry, target, obj))
 
 
+def _apply(
+    registry: Registry, target: Target, query: Mapping[str, str], body: bytes
+) -> web.Response:
+    kind, key, subresource = target
+    config = decode_yaml(body)
+    if subresource == "scale":
+        config = subresources.scale_as_config(kind, config)
+    live = registry.get(kind, key) if subresource or registry.store.find(kind, key) else None
+    manager = Manager(query["fieldManager"], "Apply", subresource)
+    obj = kind.decode(apply(kind, live, config, manager, force=flag(query, "force")))
+    check_name_matches_url(config.get("metadata") or {}, key)
+    if live:
+        updated = registry.update(kind, key, obj, subresource)
+        return reply(subresources.scale_of(updated) if subresource == "scale" else updated)
+    if "uid" in obj["metadata"]:
+        raise status.conflict(kind.about(key.name), "no object has the UID that was given")
+    obj["metadata"].pop("resourceVersion", None)
+    return reply(registry.create(kind, key.namespace, obj), 201)
+
+
 def _patch(registry: Registry, target: Target, patch_type: str, body: bytes) -> Json:
-    if patch_type.startswith("application/apply-patch"):
-        raise status.not_offered(f"server-side apply ({patch_type})", 415)
     if patch_type not in _PATCH_TYPES:
         raise status.not_offered(f"{patch_type} patches; send {', '.join(_PATCH_TYPES)}", 415)
     if patch_type == patch.STRATEGIC_PATCH and target.kind.crd_name:

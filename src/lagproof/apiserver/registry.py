@@ -7,6 +7,7 @@ from typing import Any
 
 from lagproof.apiserver import status
 from lagproof.apiserver.kinds import CRD, NAMESPACE, Kind, meta
+from lagproof.apiserver.managed_fields import UpdateTracker, differ_only_in_time
 from lagproof.apiserver.shape import now
 from lagproof.apiserver.status import ApiError, Cause, Json
 from lagproof.apiserver.store import Key, Store
@@ -18,10 +19,16 @@ _SUFFIX_LENGTH = 5
 
 
 class Registry:
-    """Writes to a store. With `dry_run` it returns the same results and stores nothing."""
+    """Writes to a store. With `dry_run` it returns the same results and stores nothing.
 
-    def __init__(self, store: Store, *, dry_run: bool = False) -> None:
+    Without a `tracker`, an object's managedFields are stored as they are given.
+    """
+
+    def __init__(
+        self, store: Store, *, dry_run: bool = False, tracker: UpdateTracker | None = None
+    ) -> None:
         self.store = store
+        self._tracker = tracker
         self._dry_run = dry_run
 
     def get(self, kind: Kind, key: Key) -> Json:
@@ -49,6 +56,7 @@ class Registry:
         if kind.generation_fields:
             metadata["generation"] = 1
         kind.default(obj)
+        _set_managed_fields(obj, self._managed_fields(kind, None, obj))
         if kind.initial_status:
             obj["status"] = kind.initial_status(obj)
         self._admit(kind, obj, None)
@@ -64,8 +72,9 @@ class Registry:
         self.save(kind, obj)
         return obj
 
-    def update(self, kind: Kind, key: Key, obj: Json, *, status_only: bool = False) -> Json:
+    def update(self, kind: Kind, key: Key, obj: Json, subresource: str = "") -> Json:
         """Replace an object with the decoded `obj`: only its status, or all but its status."""
+        status_only = subresource == "status"
         metadata = obj["metadata"]
         check_name_matches_url(metadata, key)
         old = self.get(kind, key)
@@ -83,6 +92,7 @@ class Registry:
             _copy_fields(before, metadata, "deletionGracePeriodSeconds")
 
         kind.default(obj)
+        managed_fields = self._managed_fields(kind, old, obj, subresource)
         if status_only and kind.crd_name:
             _copy_fields(old, obj, *(old.keys() | obj.keys()) - {"status"})
         elif status_only:
@@ -94,12 +104,16 @@ class Registry:
         covered = kind.generation_fields
         if covered and not status_only and covered(obj) != covered(old):
             metadata["generation"] += 1
+        obj["metadata"] = dict(obj["metadata"])  # It may have been copied from `old`.
+        _set_managed_fields(obj, managed_fields)
 
         if is_ready_for_removal(kind, obj):
             # The last finalizer is gone. As in Kubernetes, the update itself is not stored,
             # so the reply has the old resourceVersion.
             self.remove(kind, key)
-        elif obj != old:
+        elif differ_only_in_time(old, obj):
+            return old
+        else:
             self.save(kind, obj)
         return obj
 
@@ -112,6 +126,13 @@ class Registry:
         """Remove an object at once, whatever its finalizers."""
         if not self._dry_run:
             self.store.remove(kind, key)
+
+    def _managed_fields(
+        self, kind: Kind, old: Json | None, new: Json, subresource: str = ""
+    ) -> list[Json]:
+        if self._tracker:
+            return self._tracker.entries_after(kind, old, new, subresource)
+        return list(new["metadata"].get("managedFields", ()))
 
     def _admit(self, kind: Kind, obj: Json, old: Json | None) -> None:
         root = Field(obj)
@@ -179,6 +200,13 @@ def _set_namespace(metadata: Json, namespace: str) -> None:
         metadata.pop("namespace", None)
     elif metadata.setdefault("namespace", namespace) != namespace:
         raise status.bad_request(f"metadata.namespace: must be {namespace!r}, as in the URL")
+
+
+def _set_managed_fields(obj: Json, entries: list[Json]) -> None:
+    if entries:
+        obj["metadata"]["managedFields"] = entries
+    else:
+        obj["metadata"].pop("managedFields", None)
 
 
 def _copy_fields(source: Json, target: Json, *names: str) -> None:

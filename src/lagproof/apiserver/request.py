@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
+import yaml
 from aiohttp import web
 
 from lagproof.apiserver import selectors, status
@@ -110,6 +111,30 @@ def decode_json(body: bytes) -> Any:
         raise status.bad_request(f"the body is not JSON: {error}") from None
     except (UnicodeDecodeError, RecursionError):
         raise status.bad_request("the body is not UTF-8, or is nested too deeply") from None
+    check_depth(document)
+    return document
+
+
+class _JsonLikeLoader(yaml.SafeLoader):
+    """Keeps a timestamp as a string, and refuses aliases, by which a small body can be huge."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise status.not_offered("YAML aliases")
+        return super().compose_node(parent, index)
+
+
+_JsonLikeLoader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+
+
+def decode_yaml(body: bytes) -> Any:
+    try:
+        document = msgspec.json.decode(body)  # Most clients send JSON, which PyYAML reads slowly.
+    except (ValueError, RecursionError):
+        try:
+            document = msgspec.json.decode(msgspec.json.encode(yaml.load(body, _JsonLikeLoader)))
+        except (yaml.YAMLError, ValueError, TypeError, RecursionError):  # These quote the body.
+            raise status.bad_request("the body is neither JSON nor YAML") from None
     check_depth(document)
     return document
 

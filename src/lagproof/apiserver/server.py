@@ -24,7 +24,8 @@ class ApiServer:
 
     `history` is how many changes of each kind a watch or a paged list may be behind before it
     gets 410. `bookmark_interval` is in seconds. Without `streaming_lists` it refuses
-    `sendInitialEvents`, as older servers do.
+    `sendInitialEvents`, as older servers do. With `managed_fields`, every object records its
+    field managers from its creation. Without, only from its first server-side apply.
     """
 
     def __init__(
@@ -33,12 +34,13 @@ class ApiServer:
         history: int = 10_000,
         bookmark_interval: float = 60.0,
         streaming_lists: bool = True,
+        managed_fields: bool = False,
     ) -> None:
         if history < 1 or bookmark_interval <= 0:
             raise ValueError("history and bookmark_interval must be positive")
         # A token is needed because any local user can reach the port, and a pod runs a command.
         self.token = secrets.token_hex(32)
-        self._api = Api(history, bookmark_interval, streaming_lists)
+        self._api = Api(history, bookmark_interval, streaming_lists, managed_fields)
         self._running: tuple[asyncio.Server, web.Server] | None = None
         self._url: str | None = None
 

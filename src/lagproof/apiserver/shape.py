@@ -8,7 +8,7 @@ Messages name paths and types but never values, which may be secret.
 import base64
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -42,6 +42,7 @@ class Shape:
 
     keep_zero: bool = False  # Keep a zero value instead of dropping the field.
     fill: bool = False  # Write the zero value if the field is absent.
+    atomic: bool = False  # Server-side apply replaces the value as a whole, for one manager.
 
     def conform(self, value: Any, path: str) -> Any:
         """Check and normalise a value. Declared lists and objects are copied. Raises ShapeError."""
@@ -56,8 +57,13 @@ class Shape:
     def child(self, name: str) -> "Shape":
         return UNKNOWN
 
+    def is_field(self, name: str) -> bool:
+        """Whether a child is a struct's field, rather than a key that the user chose."""
+        return True
+
 
 UNKNOWN = Shape(keep_zero=True)
+UNDECLARED = Shape()  # A field that a CRD's schema does not allow.
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,7 @@ class Scalar(Shape):
 @dataclass(frozen=True)
 class Struct(Shape):
     fields: Mapping[str, Shape]
+    others: Shape = UNKNOWN  # The shape of any further field.
 
     def conform(self, value: Any, path: str) -> Json:
         if not isinstance(value, dict):
@@ -107,7 +114,10 @@ class Struct(Shape):
         return False  # An empty struct, such as `emptyDir: {}`, has a meaning.
 
     def child(self, name: str) -> Shape:
-        return self.fields.get(name, UNKNOWN)
+        return self.fields.get(name, self.others)
+
+    def is_field(self, name: str) -> bool:
+        return name in self.fields or self.others is UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,18 @@ class ListOf(Shape):
     item: Shape
     merge_key: str | None = None  # A strategic merge patch matches items by this field.
     merge_as_set: bool = False  # It matches them by value. With neither, it replaces the list.
+    # Server-side apply matches items in the same way, except as the next three say.
+    more_keys: tuple[str, ...] = ()
+    key_defaults: Mapping[str, Any] = field(default_factory=dict)
+    apply_as_set: bool = False
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.merge_key, *self.more_keys) if self.merge_key else self.more_keys
+
+    @property
+    def is_set(self) -> bool:
+        return self.merge_as_set or self.apply_as_set
 
     def conform(self, value: Any, path: str) -> list[Any]:
         if not isinstance(value, list):
@@ -130,6 +152,12 @@ class MapOf(Shape):
         if not isinstance(value, dict):
             raise ShapeError(path, "an object", value)
         return {key: _element(self.item, item, f"{path}[{key}]") for key, item in value.items()}
+
+    def child(self, name: str) -> Shape:
+        return self.item
+
+    def is_field(self, name: str) -> bool:
+        return False
 
 
 def _element(shape: Shape, value: Any, path: str) -> Any:
@@ -151,6 +179,10 @@ def optional(shape: S) -> S:
 def always(shape: S) -> S:
     """A field that is written out even when it was not given."""
     return replace(shape, fill=True)
+
+
+def atomic(shape: S) -> S:
+    return replace(shape, atomic=True)
 
 
 def timestamp(moment: datetime, precision: str = "seconds") -> str:

@@ -39,7 +39,16 @@ def rescale(registry: Registry, kind: Kind, key: Key, scale: Json) -> Json:
         kind, obj, uid=metadata.get("uid"), resource_version=metadata.get("resourceVersion")
     )
     obj["spec"]["replicas"] = replicas.value or 0
-    return scale_of(registry.update(kind, key, obj))
+    return scale_of(registry.update(kind, key, obj, "scale"))
+
+
+def scale_as_config(kind: Kind, body: Any) -> Json:
+    """An applied Scale as a configuration of the workload, which is what records its owner."""
+    metadata = SCALE.decode(body)["metadata"]
+    identity = {name: metadata[name] for name in _SCALE_METADATA if name in metadata}
+    config: Json = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": identity}
+    replicas = Field(body)["spec"]["replicas"]
+    return config | {"spec": {"replicas": replicas.value}} if replicas else config
 
 
 def bind(registry: Registry, kind: Kind, key: Key, body: Any) -> Json:

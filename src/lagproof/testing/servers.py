@@ -25,7 +25,7 @@ async def start_cluster(
         if context is not None:
             raise ValueError("a context needs the kubeconfig that defines it")
         async with (
-            ApiServer() as server,
+            ApiServer(managed_fields=True) as server,
             Client(server.url, server.token) as client,
             Cluster(client, "default") as cluster,
         ):

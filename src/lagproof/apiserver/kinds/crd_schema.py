@@ -4,7 +4,21 @@ import copy
 import re
 from typing import Any
 
-from lagproof.apiserver.shape import BOOL, LONG, STR, STRINGS, Scalar, ShapeError, optional, struct
+from lagproof.apiserver.kinds import meta
+from lagproof.apiserver.shape import (
+    BOOL,
+    LONG,
+    STR,
+    STRINGS,
+    UNDECLARED,
+    ListOf,
+    Scalar,
+    Shape,
+    ShapeError,
+    Struct,
+    optional,
+    struct,
+)
 from lagproof.apiserver.status import Json
 from lagproof.apiserver.validation import Field
 
@@ -183,3 +197,42 @@ def _validate_number(field: Field, schema: Json) -> None:
     step = schema.get("multipleOf")
     if step and isinstance(step, int) and value % step:
         field.invalid(f"must be a multiple of {step}")
+
+
+class _Schemaless(Shape):
+    """A part of an object whose unknown fields are preserved: a map at every level."""
+
+    def child(self, name: str) -> Shape:
+        return self
+
+    def is_field(self, name: str) -> bool:
+        return False
+
+
+def object_shape(schema: Json, *, resource: bool = False) -> Struct:
+    """An object's schema as the shape by which server-side apply merges it."""
+    fields = {name: _shape(child) for name, child in schema.get("properties", {}).items()}
+    if resource or schema.get(_EMBEDDED):
+        fields |= meta.top_level().fields
+    additional = schema.get("additionalProperties")
+    if isinstance(additional, dict):
+        others = _shape(additional)
+    elif additional or schema.get(_KEEP_UNKNOWN) or not fields:
+        others = _Schemaless()
+    else:
+        others = UNDECLARED
+    return Struct(fields, others, atomic=schema.get("x-kubernetes-map-type") == "atomic")
+
+
+def _shape(schema: Json) -> Shape:
+    if schema.get("type") == "object":
+        return object_shape(schema)
+    if schema.get("type") != "array":
+        return _Schemaless()
+    items, keys = schema["items"], tuple(schema.get("x-kubernetes-list-map-keys", ()))
+    properties = items.get("properties", {})
+    defaults = {
+        key: properties[key]["default"] for key in keys if "default" in properties.get(key, ())
+    }
+    is_set = schema.get("x-kubernetes-list-type") == "set"
+    return ListOf(_shape(items), more_keys=keys, key_defaults=defaults, apply_as_set=is_set)

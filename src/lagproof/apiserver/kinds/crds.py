@@ -89,6 +89,7 @@ CRD = Kind(
     group="apiextensions.k8s.io",
     namespaced=False,
     short_names=("crd", "crds"),
+    categories=("api-extensions",),
     subresources=("status",),
     shape=meta.top_level(
         spec=always(
@@ -130,6 +131,7 @@ def kind_defined_by(crd: Json) -> Kind:
         subresources=("status",) if "status" in version.get("subresources", ()) else (),
         selectors=dict.fromkeys(selectable, ""),
         shape=meta.top_level(),
+        schema_shape=crd_schema.object_shape(root, resource=True),
         default=default,
         validate=validate,
         generation_fields=lambda obj: obj | {"metadata": None},

@@ -11,10 +11,10 @@ from lagproof.apiserver.shape import (
     LONG,
     OBJECT,
     STR,
-    STRINGS,
     TIME,
     ListOf,
     always,
+    atomic,
     optional,
     struct,
 )
@@ -225,7 +225,7 @@ JOB = Kind(
         ),
         status=always(
             struct(
-                conditions=meta.conditions(lastProbeTime=always(TIME)),
+                conditions=atomic(meta.conditions(lastProbeTime=always(TIME))),
                 startTime=TIME,
                 completionTime=TIME,
                 active=INT,
@@ -235,7 +235,9 @@ JOB = Kind(
                 terminating=optional(INT),
                 completedIndexes=STR,
                 failedIndexes=optional(STR),
-                uncountedTerminatedPods=struct(succeeded=STRINGS, failed=STRINGS),
+                uncountedTerminatedPods=struct(
+                    **dict.fromkeys(_OUTCOMES, ListOf(STR, apply_as_set=True))
+                ),
             )
         ),
     ),

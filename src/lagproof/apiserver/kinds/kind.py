@@ -35,6 +35,7 @@ class Kind:
     selectors: Mapping[str, str] = field(default_factory=dict)
 
     shape: Struct
+    schema_shape: Struct | None = None  # For a custom resource, the shape that its CRD gives it.
     default: Callable[[Json], None] = _no_op
     # Fills in fields that the server assigns. Its third argument is the kind's other objects.
     allocate: Callable[[Field, Json | None, Iterable[Json]], None] = _no_op
@@ -66,6 +67,11 @@ class Kind:
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
+    @property
+    def apply_shape(self) -> Struct:
+        """The shape by which server-side apply merges, and managedFields are tracked."""
+        return self.schema_shape or self.shape
+
     @cached_property
     def selectable(self) -> Mapping[str, str]:
         return {"metadata.name": "", "metadata.namespace": "", **self.selectors}
@@ -88,8 +94,6 @@ class Kind:
                 raise status.bad_request(f"{name}: a custom resource must state it")
             if obj.setdefault(name, expected) != expected:
                 raise status.bad_request(f"{name}: must be {expected} at this URL, not {obj[name]}")
-        # This server does not track field managers.
-        obj["metadata"].pop("managedFields", None)
         return obj
 
     def about(self, name: str) -> Json:

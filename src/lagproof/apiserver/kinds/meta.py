@@ -13,6 +13,7 @@ from lagproof.apiserver.shape import (
     Shape,
     Struct,
     always,
+    atomic,
     optional,
     struct,
 )
@@ -38,22 +39,32 @@ METADATA = always(
         annotations=STRING_MAP,
         finalizers=ListOf(STR, merge_as_set=True),
         ownerReferences=ListOf(
-            struct(
-                apiVersion=STR,
-                kind=STR,
-                name=STR,
-                uid=STR,
-                controller=optional(BOOL),
-                blockOwnerDeletion=optional(BOOL),
+            atomic(
+                struct(
+                    apiVersion=STR,
+                    kind=STR,
+                    name=STR,
+                    uid=STR,
+                    controller=optional(BOOL),
+                    blockOwnerDeletion=optional(BOOL),
+                )
             ),
             merge_key="uid",
         ),
     )
 )
 REQUIREMENTS = ListOf(struct(key=always(STR), operator=always(STR), values=STRINGS))
-LABEL_SELECTOR = struct(matchLabels=STRING_MAP, matchExpressions=REQUIREMENTS)
-REFERENCE = struct(
-    apiVersion=STR, kind=STR, namespace=STR, name=STR, uid=STR, resourceVersion=STR, fieldPath=STR
+LABEL_SELECTOR = atomic(struct(matchLabels=STRING_MAP, matchExpressions=REQUIREMENTS))
+REFERENCE = atomic(
+    struct(
+        apiVersion=STR,
+        kind=STR,
+        namespace=STR,
+        name=STR,
+        uid=STR,
+        resourceVersion=STR,
+        fieldPath=STR,
+    )
 )
 
 

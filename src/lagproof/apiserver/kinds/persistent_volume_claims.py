@@ -11,6 +11,7 @@ from lagproof.apiserver.shape import (
     TIME,
     MapOf,
     always,
+    atomic,
     optional,
     struct,
 )
@@ -73,7 +74,7 @@ PVC = Kind(
                 volumeMode=optional(STR),
                 storageClassName=optional(STR),
                 volumeAttributesClassName=optional(STR),
-                dataSource=OBJECT,
+                dataSource=atomic(OBJECT),
                 dataSourceRef=OBJECT,
             )
         ),

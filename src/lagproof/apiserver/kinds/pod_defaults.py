@@ -9,7 +9,7 @@ HOOKS = ("postStart", "preStop")
 
 
 def containers_of(spec: Json) -> list[Json]:
-    return [*spec.get("initContainers", ()), *spec.get("containers", ())]
+    return [*spec.get("initContainers", ()), *(spec["containers"] or ())]
 
 
 def default_spec(spec: Json) -> None:
@@ -19,6 +19,7 @@ def default_spec(spec: Json) -> None:
         terminationGracePeriodSeconds=30,
         dnsPolicy="ClusterFirst",
         schedulerName="default-scheduler",
+        securityContext={},
     )
     if account := spec.get("serviceAccountName") or spec.get("serviceAccount"):
         spec.update(serviceAccountName=account, serviceAccount=account)

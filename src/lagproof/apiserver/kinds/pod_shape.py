@@ -15,6 +15,7 @@ from lagproof.apiserver.shape import (
     ListOf,
     MapOf,
     always,
+    atomic,
     optional,
     struct,
 )
@@ -22,10 +23,12 @@ from lagproof.apiserver.shape import (
 _FLAG = optional(BOOL)
 _NAMED = struct(name=STR)
 _SOURCE = struct(name=STR, optional=_FLAG)
-_KEY_SOURCE = struct(name=STR, key=STR, optional=_FLAG)
-_FIELD_SOURCE = struct(apiVersion=STR, fieldPath=STR)
-_RESOURCE_SOURCE = struct(containerName=STR, resource=STR, divisor=always(QUANTITY))
-_RESOURCES = struct(limits=MapOf(QUANTITY), requests=MapOf(QUANTITY), claims=ListOf(_NAMED))
+_KEY_SOURCE = atomic(struct(name=STR, key=STR, optional=_FLAG))
+_FIELD_SOURCE = atomic(struct(apiVersion=STR, fieldPath=STR))
+_RESOURCE_SOURCE = atomic(struct(containerName=STR, resource=STR, divisor=always(QUANTITY)))
+_RESOURCES = struct(
+    limits=MapOf(QUANTITY), requests=MapOf(QUANTITY), claims=ListOf(_NAMED, more_keys=("name",))
+)
 
 _ACTIONS = {
     "exec": struct(command=STRINGS),
@@ -66,7 +69,7 @@ _ENV = struct(
         resourceFieldRef=_RESOURCE_SOURCE,
         configMapKeyRef=_KEY_SOURCE,
         secretKeyRef=_KEY_SOURCE,
-        fileKeyRef=OBJECT,
+        fileKeyRef=atomic(OBJECT),
     ),
 )
 _PORT = struct(name=STR, containerPort=always(INT), hostPort=INT, hostIP=STR, protocol=STR)
@@ -86,7 +89,9 @@ _CONTAINER = struct(
     command=STRINGS,
     args=STRINGS,
     workingDir=STR,
-    ports=ListOf(_PORT, merge_key="containerPort"),
+    ports=ListOf(
+        _PORT, merge_key="containerPort", more_keys=("protocol",), key_defaults={"protocol": "TCP"}
+    ),
     env=ListOf(_ENV, merge_key="name"),
     envFrom=ListOf(struct(prefix=STR, configMapRef=_SOURCE, secretRef=_SOURCE)),
     resources=always(_RESOURCES),
@@ -161,7 +166,9 @@ _POD_AFFINITY = struct(
     ),
 )
 _NODE_AFFINITY = struct(
-    requiredDuringSchedulingIgnoredDuringExecution=struct(nodeSelectorTerms=ListOf(_NODE_TERM)),
+    requiredDuringSchedulingIgnoredDuringExecution=atomic(
+        struct(nodeSelectorTerms=ListOf(_NODE_TERM))
+    ),
     preferredDuringSchedulingIgnoredDuringExecution=ListOf(
         struct(weight=INT, preference=_NODE_TERM)
     ),
@@ -180,7 +187,7 @@ _NAME_VALUES = ListOf(struct(name=STR, value=optional(STR)))
 
 SPEC = always(
     struct(
-        containers=ListOf(_CONTAINER, merge_key="name"),
+        containers=always(ListOf(_CONTAINER, merge_key="name")),
         initContainers=ListOf(_CONTAINER, merge_key="name"),
         ephemeralContainers=ListOf(_CONTAINER, merge_key="name"),
         volumes=ListOf(_VOLUME, merge_key="name"),
@@ -192,14 +199,16 @@ SPEC = always(
         overhead=MapOf(QUANTITY),
         resourceClaims=ListOf(struct(name=always(STR)), merge_key="name"),
         nodeName=STR,
-        nodeSelector=STRING_MAP,
+        nodeSelector=atomic(STRING_MAP),
         affinity=struct(
             nodeAffinity=_NODE_AFFINITY, podAffinity=_POD_AFFINITY, podAntiAffinity=_POD_AFFINITY
         ),
         tolerations=ListOf(
             struct(key=STR, operator=STR, value=STR, effect=STR, tolerationSeconds=optional(LONG))
         ),
-        topologySpreadConstraints=ListOf(_SPREAD, merge_key="topologyKey"),
+        topologySpreadConstraints=ListOf(
+            _SPREAD, merge_key="topologyKey", more_keys=("whenUnsatisfiable",)
+        ),
         schedulerName=STR,
         schedulingGates=ListOf(struct(name=always(STR)), merge_key="name"),
         priority=optional(INT),
@@ -210,8 +219,8 @@ SPEC = always(
         serviceAccount=STR,
         serviceAccountName=STR,
         automountServiceAccountToken=_FLAG,
-        imagePullSecrets=ListOf(struct(name=always(STR)), merge_key="name"),
-        securityContext=always(
+        imagePullSecrets=ListOf(atomic(struct(name=always(STR))), merge_key="name"),
+        securityContext=(
             struct(
                 **_SECURITY,
                 fsGroup=optional(LONG),
@@ -275,7 +284,7 @@ STATUS = always(
         conditions=meta.conditions(lastProbeTime=always(TIME)),
         nominatedNodeName=STR,
         hostIP=STR,
-        hostIPs=_ADDRESSES,
+        hostIPs=atomic(_ADDRESSES),
         podIP=STR,
         podIPs=_ADDRESSES,
         startTime=TIME,

@@ -84,7 +84,7 @@ def _validate(pod: Field, old: Json | None) -> None:
 def _immutable_fields(spec: Json) -> Json:
     fixed = {name: value for name, value in spec.items() if name not in _MUTABLE}
     for name in ("containers", "initContainers"):
-        fixed[name] = [container | {"image": ""} for container in spec.get(name, ())]
+        fixed[name] = [container | {"image": ""} for container in spec.get(name) or ()]
     return fixed
 
 

@@ -16,6 +16,7 @@ from lagproof.apiserver.shape import (
     STRINGS,
     ListOf,
     always,
+    atomic,
     optional,
     struct,
 )
@@ -196,8 +197,13 @@ SERVICE = Kind(
         spec=always(
             struct(
                 type=STR,
-                selector=STRING_MAP,
-                ports=ListOf(_PORT, merge_key="port"),
+                selector=atomic(STRING_MAP),
+                ports=ListOf(
+                    _PORT,
+                    merge_key="port",
+                    more_keys=("protocol",),
+                    key_defaults={"protocol": "TCP"},
+                ),
                 clusterIP=STR,
                 clusterIPs=STRINGS,
                 ipFamilies=STRINGS,
