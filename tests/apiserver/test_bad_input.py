@@ -55,6 +55,17 @@ OBJECTS = {
     | {"data": {"a": "YQ=="}, "stringData": {"b": "b"}},
     "events": named("web")
     | {"involvedObject": {"namespace": "default"}, "eventTime": "2030-01-01T00:00:00.000000Z"},
+    "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies": named("web")
+    | {"spec": {"egress": [{"ports": [{"port": 1}]}]}},
+    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings": named("web")
+    | {"roleRef": {"name": "a"}, "subjects": [{"kind": "User"}]},
+    "cronjobs": named("web")
+    | {
+        "spec": {
+            "schedule": "@daily",
+            "jobTemplate": {"spec": {"template": {"spec": pod(restartPolicy="Never")["spec"]}}},
+        }
+    },
     "/api/v1/nodes": named("web") | {"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}},
     "/api/v1/namespaces": named("web") | {"spec": {"finalizers": ["kubernetes"]}},
 }
@@ -145,6 +156,38 @@ async def test_no_damaged_request_is_a_server_error(api, method, path, media, bo
     await api.create("deployments", workload())
     for variant in damaged(body):
         await assert_no_crash(api, method, path, variant, media=media)
+
+
+async def test_no_damaged_apply_or_managed_fields_entry_is_a_bug(api):
+    body = OBJECTS["services"] | {"apiVersion": "v1", "kind": "Service"}
+    body |= named("web", labels={"a": "b"}, finalizers=["a.test/b"])
+    created = await api.apply("services/web", body, code=201)
+    for variant in damaged(body):
+        for manager in "ab":
+            answer = await api.apply(
+                "services/web", json.dumps(variant).encode(), manager, code=None, dryRun="All"
+            )
+            assert answer.get("reason") != "InternalError", variant
+    for entries in damaged(created["metadata"]["managedFields"]):
+        await assert_no_crash(
+            api, "PATCH", "services/web", named("web", managedFields=entries), media=MERGE
+        )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"a: &a [1]\nb: *a",
+        b"a: !!set {b}",
+        b"\xff",
+        b"? [a]\n: b",
+        b"[" * 5000,
+        b"a: !!int b",
+        b"a: !!bool b",
+    ],
+)
+async def test_yaml_that_is_not_like_json_is_refused(api, body):
+    await api.apply("configmaps/a", body, code=400)
 
 
 async def test_a_wrong_type_is_named_by_its_whole_path(api):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contract.plain_http import STRATEGIC, endpoint_slice, named, service, workload
+from tests.contract.plain_http import STRATEGIC, endpoint_slice, named, owners, service, workload
 
 PROTOBUF = "application/vnd.kubernetes.protobuf"
 
@@ -46,6 +46,15 @@ async def test_unknown_fields_and_the_stop_signal_are_kept(api):
     spec = (await api.patch("deployments/web", {"spec": {"future": {"b": 1}}}, STRATEGIC))["spec"]
     assert spec["future"] == {"a": [0, None], "b": 1}
     assert spec["template"]["spec"]["containers"][0]["lifecycle"] == {"stopSignal": "SIGQUIT"}
+
+
+async def test_by_default_an_object_has_field_managers_only_once_it_is_applied(api):
+    body = named("a") | {"apiVersion": "v1", "kind": "ConfigMap", "data": {"x": "1"}}
+    assert owners(await api.create("configmaps", body)) == {}
+    await api.apply("configmaps/a", body | {"data": {"x": "2"}}, code=409)
+    await api.apply("configmaps/a", body | {"data": {"x": "2"}}, force="true")
+    patched = await api.patch("configmaps/a", {"data": {"y": "1"}}, fieldManager="b")
+    assert set(owners(patched)) == {"a Apply", "b Update", "before-first-apply Update"}
 
 
 async def test_loopback_endpoints_and_another_clusters_service_address_are_accepted(api):

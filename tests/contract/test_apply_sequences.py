@@ -170,5 +170,9 @@ async def test_a_custom_resource(both):
         async with asyncio.timeout(60):
             while not await is_served(api, path):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
+        # Unlike other writes, an apply is refused for an unknown field or a null.
         await api.apply(f"{path}/a", header | named("a") | {"spec": {"typo": 1}}, code=500)
+        await api.apply(f"{path}/a", header | named("a") | {"spec": {"text": None}}, code=422)
+        await api.apply(f"{path}/a", header | named("a") | {"spec": {"map": {"a": "1"}}}, code=201)
+        await api.apply(f"{path}/a", header | named("a") | {"spec": {"map": {}}}, code=422)
     await compare(both, collection, header, "widget", MERGE)

@@ -1,6 +1,7 @@
 """Server-side apply: merge a manager's configuration into an object, and settle who owns what."""
 
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from lagproof.apiserver import status
@@ -42,6 +43,9 @@ def apply(kind: Kind, live: Json | None, config: Any, manager: Manager, *, force
     changed = managed.ownable(difference.changed, manager.subresource)
     if not force:
         _check_conflicts(managed, changed)
+    _check_nulls(
+        kind, managed.ownable(_refused_nulls(merged, shape, ()), manager.subresource), merged
+    )
     for owned in managed.owners.values():
         owned.paths -= changed | managed.ownable(difference.removed, manager.subresource)
     managed.owners[manager] = Ownership(applied, previous.time if merged == live else now())
@@ -88,6 +92,23 @@ def _check_conflicts(managed: ManagedFields, changed: set[Path]) -> None:
         listed = "; ".join(f"{cause.message}: {cause.field}" for cause in causes)
         message = f"Apply failed: {listed}. Leave these fields out, or take them with force=true"
         raise ApiError(409, "Conflict", message, {"causes": [cause._asdict() for cause in causes]})
+
+
+def _refused_nulls(value: Any, shape: Shape, path: Path) -> Iterator[Path]:
+    if value is None and shape.refuses_null:
+        yield path
+    for child in children(value, shape):
+        yield from _refused_nulls(child.value, child.shape, (*path, child.step))
+
+
+def _check_nulls(kind: Kind, paths: set[Path], obj: Json) -> None:
+    """Other writes drop such nulls from a custom resource, but an apply is refused for them."""
+    why = "Invalid value: must not be null, nor lose its last entry while it is still applied"
+    causes = [
+        Cause(as_text(path).lstrip("."), "FieldValueTypeInvalid", why) for path in sorted(paths)
+    ]
+    if causes:
+        raise kind.invalid(obj["metadata"].get("name", ""), causes)
 
 
 def _merge(live: Any, config: Any, shape: Shape) -> Any:
@@ -138,7 +159,8 @@ def _prune(value: Any, shape: Shape, previous: set[Path], owned: set[Path]) -> A
             abandoned = () in was and () not in now
         if not abandoned:
             kept.append(child._replace(value=_prune(child.value, child.shape, was, now)))
-    return _rebuild(value, kept)
+    # As in Kubernetes, a map or list that loses its last entry becomes null, not empty.
+    return None if value and not kept else _rebuild(value, kept)
 
 
 def _rebuild(original: Any, parts: list[Child]) -> Any:

@@ -120,11 +120,11 @@ class _JsonLikeLoader(yaml.SafeLoader):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
-            raise status.not_offered("YAML aliases")
+            raise yaml.YAMLError
         return super().compose_node(parent, index)
 
 
-_JsonLikeLoader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_JsonLikeLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def decode_yaml(body: bytes) -> Any:
@@ -133,8 +133,8 @@ def decode_yaml(body: bytes) -> Any:
     except (ValueError, RecursionError):
         try:
             document = msgspec.json.decode(msgspec.json.encode(yaml.load(body, _JsonLikeLoader)))
-        except (yaml.YAMLError, ValueError, TypeError, RecursionError):  # These quote the body.
-            raise status.bad_request("the body is neither JSON nor YAML") from None
+        except Exception:  # PyYAML raises built-in errors too, and quotes the body.
+            raise status.bad_request("the body must be JSON, or YAML without aliases") from None
     check_depth(document)
     return document
 

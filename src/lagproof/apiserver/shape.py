@@ -43,6 +43,7 @@ class Shape:
     keep_zero: bool = False  # Keep a zero value instead of dropping the field.
     fill: bool = False  # Write the zero value if the field is absent.
     atomic: bool = False  # Server-side apply replaces the value as a whole, for one manager.
+    refuses_null: bool = False  # Server-side apply must not leave null here.
 
     def conform(self, value: Any, path: str) -> Any:
         """Check and normalise a value. Declared lists and objects are copied. Raises ShapeError."""

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from dataclasses import replace
 from typing import Any
 
 from lagproof.apiserver.kinds import meta
@@ -225,6 +226,11 @@ def object_shape(schema: Json, *, resource: bool = False) -> Struct:
 
 
 def _shape(schema: Json) -> Shape:
+    accepts_null = schema.get("nullable") or "default" in schema
+    return replace(_structure(schema), refuses_null=not accepts_null)
+
+
+def _structure(schema: Json) -> Shape:
     if schema.get("type") == "object":
         return object_shape(schema)
     if schema.get("type") != "array":
