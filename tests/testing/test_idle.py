@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import warnings
 from contextlib import ExitStack
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from lagproof import Manager
 from lagproof.kube import ConfigMap, Event, ObjectMeta, Secret
 from lagproof.runtime import LeaderElection
+from lagproof.testing import ReconcileWarning
 from tests.support.objects import config_map
 
 
@@ -74,6 +76,7 @@ async def test_it_waits_for_a_relist_within_a_hold(cluster):
             assert await seen(cluster) == "3"
 
 
+@pytest.mark.filterwarnings("error::lagproof.testing.ReconcileWarning")
 async def test_it_returns_while_a_fault_stops_the_work_and_skips_the_back_off_after(cluster):
     async with cluster.running(operator()):
         with cluster.refuse("POST", Secret, 403) as refused:
@@ -140,6 +143,68 @@ async def test_a_time_out_names_what_was_still_going_on(cluster):
         await began.wait()
         with pytest.raises(TimeoutError, match="configmap"):
             await cluster.idle(timeout=0.05)
+
+
+async def test_it_raises_if_every_reconcile_hits_a_bug(cluster):
+    async def reconcile(owner, ctx):
+        return owner.typo
+
+    async with cluster.running(running_only(reconcile)):
+        await cluster.create(config_map("a"))
+        with pytest.raises(AssertionError, match="default/a") as raised:
+            await cluster.idle()
+    assert isinstance(raised.value.__cause__, AttributeError)
+
+
+async def test_it_only_warns_of_another_error_and_retries_at_the_next_call(cluster):
+    outage = {"a", "b"}
+
+    async def reconcile(owner, ctx):
+        if owner.metadata.name in outage:
+            raise RuntimeError("the database is down")
+        await ctx.patch(owner, {"data": {"seen": "yes"}})
+
+    async with cluster.running(running_only(reconcile)):
+        await cluster.create(config_map("a"))
+        await cluster.create(config_map("b"))
+        with pytest.warns(ReconcileWarning, match="the database is down"):
+            await cluster.idle()
+        outage.remove("a")
+        with warnings.catch_warnings(action="error", category=ReconcileWarning):
+            await cluster.idle()
+        assert await seen(cluster) == "yes"
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+async def test_it_gives_up_on_a_controller_that_a_held_watch_keeps_creating(cluster, guarded):
+    manager = Manager()
+
+    @manager.controller(ConfigMap, owns=[Secret], read_your_writes=guarded)
+    async def reconcile(owner, ctx):
+        new = Secret(metadata=ObjectMeta(generate_name="s-"))
+        secret = next(iter(ctx.owned(Secret)), None) or await ctx.create(new)
+        await ctx.patch(owner, {"data": {"seen": secret.metadata.name}})
+
+    async with cluster.running(manager):
+        with cluster.hold_watch(Secret), warnings.catch_warnings(record=True) as caught:
+            await cluster.create(config_map("a"))
+            await cluster.idle()
+        await cluster.idle()
+    assert (len(cluster.created(Secret)) == 1) is guarded
+    assert (ReconcileWarning in [each.category for each in caught]) is not guarded
+
+
+async def test_an_applied_object_counts_as_created_once(any_cluster):
+    manager = Manager()
+
+    @manager.controller(ConfigMap, owns=[Secret])
+    async def reconcile(owner, ctx):
+        await ctx.apply(Secret(metadata=ObjectMeta("s"), data={"a": b"1"}))
+
+    async with any_cluster.running(manager):
+        await any_cluster.create(config_map("a"))
+        await any_cluster.idle()
+    assert len(any_cluster.created(Secret)) == 1 < len(any_cluster.sent("PATCH", Secret))
 
 
 @pytest.mark.parametrize("seed", range(12))

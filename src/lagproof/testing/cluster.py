@@ -18,7 +18,7 @@ from lagproof.testing.faults import FaultProxy, Request
 from lagproof.testing.faults.confinement import Confinement
 from lagproof.testing.faults.requests import Route
 from lagproof.testing.faults.rules import DEFAULT_TIMEOUT
-from lagproof.testing.idle import IdleWaiter
+from lagproof.testing.idle import IdleWaiter, ObservedManager
 
 T = TypeVar("T", bound=Object)
 _List = list  # Within the class, `list` is a method.
@@ -35,7 +35,7 @@ class Cluster(FaultProxy):
         self.client = client
         self.namespace = self._namespace = namespace
         self._shared = shared
-        self._managers: dict[str, Running] = {}
+        self._managers: dict[str, ObservedManager] = {}
         self._own_writes: list[Request] = []
 
     async def __aenter__(self) -> Self:
@@ -55,7 +55,7 @@ class Cluster(FaultProxy):
         """Run the manager through the fault proxy. Each block starts it with empty caches."""
         label = secrets.token_hex(4)
         async with self._connect(label) as client, manager.running(client) as running:
-            self._managers[label] = running
+            self._managers[label] = ObservedManager(running)
             try:
                 yield running
             finally:
@@ -66,10 +66,14 @@ class Cluster(FaultProxy):
 
         A failed reconcile is retried at once, until it fails with nothing changed. `requeue_after`
         and a real cluster's own controllers are not waited for: use `until`.
+
+        If every reconcile of a controller still fails while no fault is open, this raises
+        `AssertionError` for a bug such as an `AttributeError`, and otherwise warns.
         """
         namespace = self.namespace if self._shared else None
         waiter = IdleWaiter(self.client, namespace, self._relay, self._rules, self._managers)
         await waiter.wait(timeout)
+        waiter.report_failures()
 
     def created(self, kind: type[T]) -> _List[T]:
         """Every object that managers created, as first stored, even if the reply was lost."""

@@ -4,12 +4,14 @@ This is the one place where the test harness reads the runtime's private state.
 """
 
 import asyncio
+import traceback
+import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from lagproof.kube import Client, Lease
+from lagproof.kube import Client, Key, Lease
 from lagproof.runtime import Informer
 from lagproof.runtime.controller import Controller
 from lagproof.runtime.running import Running
@@ -20,6 +22,39 @@ from lagproof.testing.faults.watches import Watch
 
 _PROBE_SECONDS = 10  # A watch with a shorter time-out is an informer's probe, and fills no cache.
 _LONGEST_PAUSE = 0.1
+_RUNAWAY_RECONCILES = 25  # Of each object, within one wait.
+# Errors that mean a mistake in the code. A test may well make a reconcile raise any other.
+_BUGS = (AssertionError, AttributeError, ImportError, NameError, TypeError)
+
+
+class ReconcileWarning(UserWarning):
+    """`Cluster.idle` returned although a controller keeps failing, or keeps creating objects."""
+
+
+class ObservedManager:
+    """A running manager, and the last error that each controller's reconciles raised, by object."""
+
+    def __init__(self, running: Running) -> None:
+        self.running = running
+        self.errors: dict[str, dict[Key, BaseException]] = {}
+        for controller in running._controllers.values():
+            self._observe(controller)
+
+    def _observe(self, controller: Controller) -> None:
+        retry, errors = controller._retry, self.errors.setdefault(controller.name, {})
+
+        def record_and_retry(key: Key, error: BaseException) -> None:
+            errors[key] = error
+            retry(key, error)
+
+        controller._retry = record_and_retry  # type: ignore[method-assign]
+
+    def failing_controllers(self) -> Iterator[tuple[str, dict[Key, BaseException]]]:
+        """The controllers all of whose objects failed their last reconcile, with the errors."""
+        for controller in self.running._controllers.values():
+            errors, keys = self.errors[controller.name], _keys(controller)
+            if keys and all(key in controller.queue._backoff and key in errors for key in keys):
+                yield controller.name, {key: errors[key] for key in keys}
 
 
 class IdleWaiter:
@@ -31,13 +66,15 @@ class IdleWaiter:
         namespace: str | None,
         relay: Relay,
         rules: Rules,
-        managers: Mapping[str, Running],
+        managers: Mapping[str, ObservedManager],
     ) -> None:
         self._client = client
         self._namespace = namespace  # The proxy confines lists of all namespaces to this one.
         self._relay = relay
         self._rules = rules
         self._managers = managers
+        self._requests_before = len(relay.requests)
+        self._successes_before = {each: each.stats().succeeded for each in self._controllers()}
 
     async def wait(self, timeout: float) -> None:
         obstacle, pause = "the server has not answered", 0.0
@@ -48,6 +85,9 @@ class IdleWaiter:
                     before = self._inputs(), self._activity()
                     # Nothing may change in the managers while the server is being read.
                     found = self._busy() or await self._lagging_cache() or self._busy()
+                    if found and (runaway := self._runaway()):
+                        warnings.warn(runaway, ReconcileWarning, stacklevel=3)
+                        return
                     if found or before != (self._inputs(), self._activity()):
                         obstacle = found or "the controllers keep running"
                         await asyncio.sleep(pause)
@@ -61,13 +101,41 @@ class IdleWaiter:
                 raise
             raise TimeoutError(f"not idle after {timeout:g} s: {obstacle}") from None
 
+    def report_failures(self) -> None:
+        if self._rules.any_active or any(watch.held for watch in self._relay.watches):
+            return
+        for manager in self._managers.values():
+            for name, errors in manager.failing_controllers():
+                # Report a bug in preference to any other error.
+                key, error = max(errors.items(), key=lambda item: isinstance(item[1], _BUGS))
+                message = f"every reconcile of {name} fails. That of {key} raises {error!r}"
+                if isinstance(error, _BUGS):
+                    raise AssertionError(message) from error
+                trace = "".join(traceback.format_exception(error))
+                warnings.warn(f"{message}\n{trace}", ReconcileWarning, stacklevel=3)
+
+    def _runaway(self) -> str | None:
+        """Describe a controller that goes on creating objects which a held watch hides from it.
+
+        Without read-your-writes, that ends only when the test closes the fault.
+        """
+        held = {watch.route.kind for watch in self._relay.watches if watch.held}
+        recent = self._relay.requests[self._requests_before :]
+        unseen = sum(each.status == 201 and (each.group, each.plural) in held for each in recent)
+        for controller, before in self._successes_before.items():
+            limit = _RUNAWAY_RECONCILES * len(_keys(controller))
+            reconciles = controller.stats().succeeded - before
+            if not controller._gate.informers and 0 < limit <= min(unseen, reconciles):
+                return f"{controller.name} keeps creating objects that a held watch hides from it"
+        return None
+
     def _controllers(self) -> Iterator[Controller]:
-        for running in self._managers.values():
-            yield from running._controllers.values()
+        for manager in self._managers.values():
+            yield from manager.running._controllers.values()
 
     def _informers(self) -> Iterator[tuple[str, Informer[Any]]]:
-        for label, running in self._managers.items():
-            for informer in running._informers:
+        for label, manager in self._managers.items():
+            for informer in manager.running._informers:
                 yield label, informer
 
     def _inputs(self) -> Hashable:
@@ -110,7 +178,8 @@ class IdleWaiter:
                 return f"{name} waits for a cache"
             if controller._recorder._backlog._unfinished_tasks:  # type: ignore[attr-defined]
                 return f"{name} has events to send"
-        if self._managers and not blocked and not any(m.leading for m in self._managers.values()):
+        has_leader = any(manager.running.leading for manager in self._managers.values())
+        if self._managers and not blocked and not has_leader:
             return "no manager is the leader"
         return None
 
@@ -151,6 +220,10 @@ class IdleWaiter:
                 metadata = msgspec.json.decode(raw)["metadata"]
                 versions[metadata["uid"]] = metadata["resourceVersion"]
         return versions
+
+
+def _keys(controller: Controller) -> list[Key]:
+    return [each.metadata.key for each in controller._cache.store(controller._kind).entries()]
 
 
 def _cached_versions(informer: Informer[Any]) -> dict[str, str]:

@@ -114,7 +114,7 @@ class Relay:
 
     async def _parse(self, request: web.BaseRequest, client: str) -> _Call:
         query, path = dict(request.query), request.rel_url.raw_path
-        headers = _pick(request.headers, "Content-Type", "Accept")
+        headers = _pick(request.headers, "Content-Type", "Accept", "User-Agent")
         route = Route.of(request.method, path, query)
         if self.confinement:
             path = await self.confinement.confine(route, path)

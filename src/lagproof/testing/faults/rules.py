@@ -73,6 +73,10 @@ class Rules:
             self._open.remove(fault)
             self.changes.notify()
 
+    @property
+    def any_active(self) -> bool:
+        return any(fault.hits < fault._count for fault in self._open)
+
     def is_open(self, fault: Fault) -> bool:
         return fault in self._open
 
