@@ -98,7 +98,7 @@ async def _refuse_selected(resources: owned_resources.OwnedResources) -> None:
 
 
 def steps(options: VerifyOptions, subject: LiveWorkload) -> list[str]:
-    """What the user is sent to agree to."""
+    """What the user is asked to agree to."""
     load, where = options.load, f"{subject} in namespace {subject.namespace}"
     sent = ", ".join(dict.fromkeys(load.request_lines))
     held = {"websocket", "sse", "grpc"} & {*load.clients}
