@@ -3,6 +3,7 @@
 import pytest
 
 from lagproof.cli.commands import run
+from lagproof.commands import verify
 from lagproof.live.errors import Refused
 from lagproof.live.templates import PodStyle, read_override
 
@@ -18,6 +19,7 @@ GOOD = ["deploy/web", "--context", "c", "--url", "http://web.invalid"]
         ([*GOOD, "--url", "https://me:hunter2@web.invalid"], "--header"),
         ([*GOOD, "--url", "http://web.invalid:hunter2"], "malformed"),
         ([*GOOD, "--url", "http://web.invalid/?k=hunter2", "--request", "/"], "not in both"),
+        ([*GOOD, "--request-timeout", "0"], "0.1"),
         ([*GOOD, "--rate", "5000"], "2000"),
         ([*GOOD, "--in-cluster", "2", "--client", "sse"], "only the fresh"),
         ([*GOOD, "--in-cluster", "2", "--url", "http://localhost"], "the pod itself"),
@@ -34,6 +36,19 @@ def test_bad_input_is_explained(arguments, words, tmp_path, monkeypatch, capsys)
     said = capsys.readouterr().err
     assert words in said
     assert "hunter2" not in said
+
+
+@pytest.mark.parametrize(("flags", "timeout"), [([], None), (["--request-timeout", "11"], 11)])
+def test_the_request_timeout_reaches_the_load(flags, timeout, monkeypatch):
+    loads = []
+
+    def verified(_cluster, options, _reporting):
+        loads.append(options.load)
+        return "pass"
+
+    monkeypatch.setattr(verify, "run", verified)
+    assert run(["verify", *GOOD, *flags]) == 0
+    assert [load.request_timeout for load in loads] == [timeout]
 
 
 def test_an_override_merges_by_name_and_cannot_take_the_labels():

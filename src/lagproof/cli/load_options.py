@@ -5,7 +5,7 @@ from typing import cast, get_args
 
 from click import IntRange
 
-from lagproof.cli.parameters import file_bytes, option, stacked
+from lagproof.cli.parameters import Number, file_bytes, option, stacked
 from lagproof.commands.targets import STREAM_RATE, Choice, Line
 from lagproof.load.protocol import CLIENTS, STREAMS, TOKEN
 from lagproof.recording.facts import ClientKind
@@ -95,6 +95,13 @@ load_options = stacked(
         repeats=True,
         type=IntRange(400, 599),
     ),
+)
+
+
+request_timeout_option = option(
+    "--request-timeout SECONDS",
+    "How long a client waits for an answer.  [default: 5 more than the slowest before the rollout]",
+    type=Number(0.1, 3600),
 )
 
 

@@ -10,7 +10,12 @@ from click import IntRange
 
 from lagproof.cli.cluster_options import cluster_options, namespace_name
 from lagproof.cli.commands import STATUS
-from lagproof.cli.load_options import default_rates, load_options, request_line
+from lagproof.cli.load_options import (
+    default_rates,
+    load_options,
+    request_line,
+    request_timeout_option,
+)
 from lagproof.cli.parameters import (
     Number,
     file_bytes,
@@ -67,6 +72,7 @@ def _authorities(value: str) -> str:
 )
 @cluster_options
 @load_options
+@request_timeout_option
 @option("--rate N", f"Requests a second, in all.  {default_rates(_RATE)}", type=Number(1, 2000))
 @option(
     "--timeout SECONDS",
