@@ -32,6 +32,10 @@ def rehearse(*arguments, cwd=CASES, **more):
     return rehearsal.rehearse(*arguments, cwd=cwd, env=ENVIRON, **more)
 
 
+def codes(result):
+    return [reason["code"] for reason in result["inconclusive"]]
+
+
 def causes(result):
     return [finding["cause"] for finding in result["findings"]]
 
