@@ -18,7 +18,11 @@ DEFAULTED = {
 
 async def stored_resources(api):
     """Discovery's entry for each resource that can be watched, in its preferred version."""
-    groups = (await api.get("/apis"))["groups"]
+    groups = [
+        group
+        for group in (await api.get("/apis"))["groups"]
+        if "." not in group["name"] or group["name"].endswith(".k8s.io")  # Not other tests' CRDs.
+    ]
     roots = ["/api/v1", *(f"/apis/{group['preferredVersion']['groupVersion']}" for group in groups)]
     found = {}
     for root in roots:
@@ -35,14 +39,9 @@ async def stored_resources(api):
 @pytest.mark.real_cluster
 async def test_discovery_lists_every_kind_that_kubernetes_stores(both):
     embedded, real = both
-    crds = (await real.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions"))["items"]
-    custom = {crd["spec"]["group"] for crd in crds}  # Other tests install them.
-    built_in = {
-        (root, kind): resource
-        for (root, kind), resource in (await stored_resources(real)).items()
-        if root.split("/")[2] not in custom
-    }
+    built_in = await stored_resources(real)
     assert await stored_resources(embedded) == built_in
+    assert {kind for _, kind in built_in} > set(KINDS)
 
 
 async def life_cycle(api, kind):
