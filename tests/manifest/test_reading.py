@@ -74,6 +74,12 @@ def test_scalars_are_read_as_kubectl_reads_them(load):
     assert document.get("80") == "x"
 
 
+def test_an_anchor_may_be_defined_again_and_each_alias_is_a_copy(load):
+    [document] = load("kind: A\na: &x [1]\nb: *x\nc: &x [2]\nd: *x\n&k e: *k\n")
+    assert [document.get(key) for key in "bde"] == [[1], [2], "e"]
+    assert document.get("a") is not document.get("b")
+
+
 def test_a_folder_standard_input_and_a_file_given_twice(tmp_path, monkeypatch):
     (tmp_path / "a.yml").write_text("kind: A")
     (tmp_path / "b.json").write_text('{"kind": "B"}')
@@ -104,7 +110,7 @@ BROKEN = {
     "deep nesting": ("[" * 100_000 + "]" * 100_000, "nest"),
     "some nesting": ("[" * 101 + "]" * 101, "nested more than 100 deep"),
     "an alias of itself": ("a: &a [*a]\n", "nested more than 100 deep"),
-    "too many values": ("[" + "x," * 4_000_000 + "]", "more than 4,000,000 lines, commas"),
+    "too many values": ("[" + "x," * 4_000_000 + "]", "a.yaml:1: .*more than 4,000,000 lines"),
     "an alias bomb": (BOMB, "aliases expand"),
 }
 

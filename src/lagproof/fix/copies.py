@@ -16,7 +16,7 @@ import yaml
 from lagproof.fix.changes import Change, patch
 from lagproof.manifest import Document, ManifestError
 from lagproof.manifest.editing import Encoding, locate, put
-from lagproof.manifest.files import STDIN, contents, objects_in, shown
+from lagproof.manifest.files import STDIN, objects_in, read_files, shown
 
 _PIPED = "rendered.yaml"
 _PATCHES = "patches"  # kubectl and lagproof read no subfolder, so the folder stays applicable.
@@ -43,7 +43,7 @@ class Copies:
     def __init__(self, paths: Sequence[str], folder: str) -> None:
         """Reads the originals, once: a pipe cannot be read twice. Nothing is written yet."""
         self._folder = Path(folder)
-        read = [(name, data, [*objects_in(name, data)]) for name, data in contents(paths)]
+        read = read_files(paths)
         self._inputs = [*filter(None, (_identity(name) for name, _, _ in read))]
         read = [each for each in read if each[2]]
         self._files = []

@@ -2,26 +2,30 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from lagproof.manifest.document import ManifestError
+from lagproof.manifest.limits import Limit
 
 _KEYWORDS = (
     *("ADD", "ARG", "CMD", "COPY", "ENTRYPOINT", "ENV", "EXPOSE", "FROM", "HEALTHCHECK"),
     *("LABEL", "MAINTAINER", "ONBUILD", "RUN", "SHELL", "STOPSIGNAL", "USER", "VOLUME", "WORKDIR"),
 )
-_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
-_WORD = re.compile(rf"(?:{_QUOTED}|\\.|\S)+")
+# An unclosed quote or brace runs to the end. To retry from each later one takes quadratic time.
+_QUOTED = r"""'[^']*+'?|"(?:\\.|[^"\\])*+"?"""
+_WORD = re.compile(rf"(?:{_QUOTED}|\\.|\S)++")
+_FLAG = re.compile(r"--([\w-]+)=?(\S*)\s*")
 _HEREDOC = re.compile(r"""\d*<<(-?)(['"]?)([^<'"]+)\2""")
 _DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(\S+)\s*", re.IGNORECASE)
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^}]*))?\})")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w++)(?::?([-+])([^}]*+)\}?|\}))")
 
 
 @dataclass(frozen=True)
 class Instruction:
     keyword: str
     text: str
+    file: str
     line: int
     heredocs: Mapping[str, tuple[str, int]]  # By delimiter: the text and its first line number.
 
@@ -30,13 +34,21 @@ class Instruction:
         """The arguments, or None for shell form: anything that is not a JSON list of strings."""
         return _json_strings(self.text)
 
-    def arguments(self, variables: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    def arguments(
+        self, variables: Mapping[str, str], expansion: Limit
+    ) -> tuple[dict[str, str], list[str]]:
         """The instruction's flags and expanded words. An unknown variable is left as written."""
-        flags, text = {}, self.text
-        while flag := re.match(r"--([\w-]+)=?(\S*)\s*", text):
-            flags[flag[1]], text = flag[2], text[flag.end() :]
-        words = _json_strings(text) or _WORD.findall(text)
-        return flags, [_expand(word, variables) for word in words]
+
+        def lookup(name: str) -> str | None:
+            value = variables.get(name)
+            expansion.spend(len(value or ""), self.file, self.line)
+            return value
+
+        flags, end = {}, 0
+        while flag := _FLAG.match(self.text, end):
+            flags[flag[1]], end = flag[2], flag.end()
+        words = _json_strings(self.text[end:]) or _WORD.findall(self.text, end)
+        return flags, [_expand(word, lookup) for word in words]
 
 
 def instructions(text: str, file: str) -> Iterator[Instruction]:
@@ -45,7 +57,9 @@ def instructions(text: str, file: str) -> Iterator[Instruction]:
     numbered = enumerate(lines, start=1)
     # Comments and empty lines are dropped even in the middle of an instruction.
     content = ((n, line) for n, line in numbered if line.strip() and line.lstrip()[0] != "#")
+    limit = Limit(2_000, "the Dockerfile has more than {} instructions.", "Join or remove some.")
     for number, line in content:
+        limit.spend(1, file, number)
         parts = []
         while found := continued.search(line):
             parts.append(line[: found.start()])
@@ -57,7 +71,7 @@ def instructions(text: str, file: str) -> Iterator[Instruction]:
         if keyword.upper() in ("RUN", "COPY", "ADD", "ONBUILD") and "<<" in rest:
             for start in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(rest))):
                 heredocs[start[3]] = _heredoc(start, numbered, f"{file}:{number}")
-        yield Instruction(keyword.upper(), rest, number, heredocs)
+        yield Instruction(keyword.upper(), rest, file, number, heredocs)
 
 
 def _not_an_instruction(word: str, where: str) -> ManifestError:
@@ -103,19 +117,19 @@ def _json_strings(text: str) -> list[str] | None:
     return [each.encode(errors="replace").decode() for each in value]  # No lone surrogates.
 
 
-def _expand(word: str, variables: Mapping[str, str]) -> str:
+def _expand(word: str, lookup: Callable[[str], str | None]) -> str:
     def value(found: re.Match[str]) -> str:
-        known = variables.get(found[1] or found[2])
+        known = lookup(found[1] or found[2])
         if found[3] == "-":
             return known or found[4]
         if found[3] == "+":
             return found[4] if known else ""
-        return found[0] if known is None else known[:4096]  # Capped: each ENV could double it.
+        return found[0] if known is None else known
 
     def part(found: re.Match[str]) -> str:
         text = found[0]
         if text[0] == "'":
-            return text[1:-1]
-        return _VARIABLE.sub(value, text[1:-1] if text[0] == '"' else text)
+            return text[1:].removesuffix("'")
+        return _VARIABLE.sub(value, text[1:].removesuffix('"') if text[0] == '"' else text)
 
     return re.sub(rf"""{_QUOTED}|[^'"]+""", part, word)

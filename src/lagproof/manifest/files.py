@@ -9,38 +9,49 @@ from pathlib import Path
 from typing import Any
 
 from lagproof.manifest.document import Document, Lines, ManifestError, unrendered
+from lagproof.manifest.limits import GIVE_LESS, MIB, Limit, ParseLimits, check_sizes
 from lagproof.manifest.parsing import parse
 
-MAX_BYTES = 64 * 2**20
 STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read(paths: Sequence[str]) -> list[Document]:
     """Every object in these files and folders; `-` is standard input."""
-    return [document for name, data in contents(paths) for document in objects_in(name, data)]
+    return [document for _, _, documents in read_files(paths) for document in documents]
 
 
-def contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+def read_files(paths: Sequence[str]) -> list[tuple[str, bytes, list[Document]]]:
+    """The name, the bytes and the objects of each file."""
+    limits = ParseLimits()
+    files = [(name, data, [*objects_in(name, data, limits)]) for name, data in _contents(paths)]
+    check_sizes([document for _, _, documents in files for document in documents])
+    return files
+
+
+def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
     """The name and the bytes of each file."""
-    files: dict[Path | None, str] = {}
+    files: dict[str | None, str] = {}
     for path in paths:
         if path == "-":
             files[None] = STDIN
         else:
             for file in _files(Path(path)):
-                files.setdefault(file.resolve(), str(file))
+                files.setdefault(os.path.realpath(file), str(file))
+    limit = Limit(64 * MIB, "the input is larger than {}.", GIVE_LESS)
     for real, name in files.items():
-        yield name, _content(name if real else None)
+        yield name, _content(name if real else None, limit)
 
 
-def objects_in(name: str, data: bytes) -> Iterator[Document]:
-    for value, lines in parse(_decode(data, name), name):
+def objects_in(name: str, data: bytes, limits: ParseLimits | None = None) -> Iterator[Document]:
+    for value, lines in parse(_decode(data, name), name, limits):
         yield from _objects(shown(name), value, lines)
 
 
-def read_text(name: str, *, errors: str = "strict") -> str:
-    return _decode(_content(name), name, errors)
+def read_text(name: str) -> str:
+    """Read a Dockerfile or a script. Bytes that are not UTF-8 are replaced."""
+    limit = Limit(MIB, "the file is larger than {}.", "Move its long texts to files of their own.")
+    return _decode(_content(name, limit), name, "replace")
 
 
 def shown(name: str) -> str:
@@ -74,23 +85,19 @@ def _unreadable(name: str, error: OSError) -> ManifestError:
     )
 
 
-def _content(name: str | None) -> bytes:
+def _content(name: str | None, limit: Limit) -> bytes:
+    """Reads no further than the limit, since a pipe or a device may never end."""
     try:
         if name is None:
             if sys.stdin is None:
                 raise OSError(errno.EBADF, "it is closed")
-            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+            data = sys.stdin.buffer.read(limit.left + 1)
         else:
             with open(name, "rb") as file:
-                data = file.read(MAX_BYTES + 1)
+                data = file.read(limit.left + 1)
     except OSError as error:
         raise _unreadable(name or STDIN, error) from None
-    if len(data) > MAX_BYTES:
-        raise ManifestError(
-            name or STDIN,
-            f"larger than {MAX_BYTES // 2**20} MiB.",
-            "Give only the workload, its Service, and their ConfigMaps and Secrets.",
-        )
+    limit.spend(len(data), name or STDIN, line=data.count(b"\n") + 1)
     return data
 
 

@@ -10,9 +10,12 @@ from dataclasses import dataclass, field, replace
 from lagproof.manifest.dockerfile import Instruction, instructions
 from lagproof.manifest.document import ManifestError
 from lagproof.manifest.files import read_text, shown
+from lagproof.manifest.limits import MIB, Limit
+from lagproof.manifest.shell import MAX_SCRIPT
 
+_PATH_MAX = 4096
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-MAX_SCRIPT_BYTES = 2**20
+_MAX_COPIES_SEARCHED = 5_000  # Stages that copy from each other can multiply the places to look.
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Copy:
             return [] if self.into else [self.source]
         if not path.startswith(self.target.rstrip("/") + "/"):
             return []
-        rest = posixpath.relpath(path, self.target)
+        rest = path.removeprefix(self.target).lstrip("/")
         folder, name = posixpath.split(self.source)
         if "/" not in rest and fnmatch.fnmatchcase(rest, name):
             return [posixpath.join(folder, rest)]
@@ -71,13 +74,17 @@ class Image:
 
     def source(self, path: str) -> Source | None:
         """The text that COPY puts at an absolute path, if it is among the user's files."""
-        for copy in reversed(self.copies):
-            for name in copy.sources_of(path):
+        stack = [(copy, path) for copy in self.copies]  # The last COPY wins, so it is on top.
+        searched = len(stack)
+        while stack:
+            copy, wanted = stack.pop()
+            for name in copy.sources_of(wanted):
                 if isinstance(copy.origin, Source):
                     return copy.origin
                 if isinstance(copy.origin, Image):
-                    if found := copy.origin.source(_absolute("/", name)):
-                        return found
+                    if (searched := searched + len(copy.origin.copies)) > _MAX_COPIES_SEARCHED:
+                        return None
+                    stack += [(each, _absolute("/", name)) for each in copy.origin.copies]
                 elif copy.origin is None and (local := self.in_context(name)):
                     return _script(local)
         return None
@@ -97,9 +104,13 @@ def read_image(dockerfile: str) -> Image:
     global_args: dict[str, str] = {}  # The ARGs above the first FROM.
     stage_args = global_args
     image, names, count, has_command = None, list[str](), 0, False
-    for step in instructions(read_text(dockerfile, errors="replace"), dockerfile):
-        variables = {**stage_args, **(image.env if image else {})}
-        flags, words = step.arguments(global_args if step.keyword == "FROM" else variables)
+    expansion = Limit(MIB, "variables expand to more than {}.", "Repeat them less.")
+    entries = Limit(10_000, "ARG, ENV, COPY and ADD have more than {} arguments.", "Remove some.")
+    for step in instructions(read_text(dockerfile), dockerfile):
+        variables = {**stage_args, **image.env} if image and step.keyword != "FROM" else global_args
+        flags, words = step.arguments(variables, expansion)
+        if step.keyword in ("ARG", "ENV", "COPY", "ADD"):
+            entries.spend(len(words), dockerfile, step.line)
         if step.keyword == "ARG":
             for name, given, value in (word.partition("=") for word in words):
                 if given or name in global_args:
@@ -172,11 +183,11 @@ def _copies(
 
 
 def _absolute(folder: str, path: str) -> str:
-    return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
+    return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")[:_PATH_MAX]
 
 
 def _script(name: str) -> Source:
     """Read a copied file. One that is too large for a script counts as a binary, with no text."""
-    if os.path.getsize(name) > MAX_SCRIPT_BYTES:
+    if os.path.getsize(name) > MAX_SCRIPT:
         return Source("", shown(name))
-    return Source(re.sub(r"\r\n?", "\n", read_text(name, errors="replace")), shown(name))
+    return Source(re.sub(r"\r\n?", "\n", read_text(name)), shown(name))

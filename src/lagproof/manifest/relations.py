@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lagproof.manifest.document import Document, FieldPath
+from lagproof.manifest.limits import GIVE_LESS, Limit
 
 POD: FieldPath = ("spec", "template", "spec")
 LABELS: FieldPath = ("spec", "template", "metadata", "labels")
@@ -65,8 +66,12 @@ class Relations:
         # Workloads by (namespace, key). The namespace None means any. A key is a label pair,
         # ("is", kind, name), or () for every workload.
         self._index: defaultdict[tuple[object, ...], list[Document]] = defaultdict(list)
-        for workload in self.workloads:
-            keys = [(), ("is", workload.kind, workload.name), *_labels(workload).items()]
+        self._labels = {each: dict(_pairs(each.get(*LABELS))) for each in self.workloads}
+        # Thousands of selectors that each match thousands of workloads would take minutes.
+        self._comparisons = Limit(1_000_000, "selectors need more than {} comparisons.", GIVE_LESS)
+        self._matches = Limit(50_000, "selectors match workloads more than {} times.", GIVE_LESS)
+        for workload, labels in self._labels.items():
+            keys = [(), ("is", workload.kind, workload.name), *labels.items()]
             for key in keys:
                 self._index[workload.namespace, key].append(workload)
                 self._index[None, key].append(workload)
@@ -74,12 +79,14 @@ class Relations:
         self._selecting: defaultdict[tuple[Document, str], list[Document]] = defaultdict(list)
         for each in of_kind(documents, "Service", "PodDisruptionBudget"):
             self._selected[each] = self._select(each)
+            self._matches.spend(len(self._selected[each]), each.file, each.line())
             for workload in self._selected[each]:
                 self._selecting[workload, each.kind].append(each)
         self._autoscalers: dict[Document, Document] = {}
         for each in of_kind(documents, *_REPLICA_FIELDS):
             kind, name = (each.get("spec", "scaleTargetRef", key) for key in ("kind", "name"))
             for found in self._lookup(each, ("is", str(kind or "Deployment"), str(name))):
+                self._comparisons.spend(len(found), each.file, each.line())
                 for workload in found:
                     self._autoscalers.setdefault(workload, each)
 
@@ -119,15 +126,13 @@ class Relations:
                 by_value = (self._lookup(document, (key, value)) for value in values)
                 candidates.append([workloads for lists in by_value for workloads in lists])
         narrowest = min(candidates, key=lambda lists: sum(map(len, lists)))
-        return [w for found in narrowest for w in found if _matches(requirements, _labels(w))]
+        comparisons = sum(map(len, narrowest)) * (len(requirements) or 1)
+        self._comparisons.spend(comparisons, document.file, document.line())
+        return [w for found in narrowest for w in found if _matches(requirements, self._labels[w])]
 
 
 def _pairs(value: Any) -> list[tuple[str, str]]:
     return [(key, str(each)) for key, each in value.items()] if isinstance(value, dict) else []
-
-
-def _labels(workload: Document) -> dict[str, str]:
-    return dict(_pairs(workload.get(*LABELS)))
 
 
 def _requirements(document: Document) -> list[_Requirement] | None:

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 import tree_sitter
 import tree_sitter_bash
@@ -12,8 +12,8 @@ from tree_sitter import Node
 
 UNKNOWN = "\0"  # Placeholder for a part of a word that is known only when the script runs.
 
+MAX_SCRIPT = 2**16
 _MAX_DEPTH = 100
-_MAX_NODES = 100_000
 _MAX_WORD = 4096
 _CONTEXT_BY_NODE = {
     "pipeline": "piped",
@@ -52,15 +52,24 @@ class Script:
 
 
 class _TooLargeError(Exception):
-    """The script has too many nodes, or nests too deeply."""
+    """The script's functions or variables expand to far more than its text, or it nests deeply."""
 
 
 def parse(text: str, arguments: Sequence[str], variables: Mapping[str, str]) -> Script | None:
     """`arguments` are $1, $2 and so on. Return None if the script is invalid or too complex."""
+    if len(text) > MAX_SCRIPT:
+        return None
+    return _parse(text, tuple(arguments), tuple(variables.items()))
+
+
+@lru_cache(maxsize=16)  # Each cause asks about the same few scripts of a container.
+def _parse(
+    text: str, arguments: Sequence[str], variables: Sequence[tuple[str, str]]
+) -> Script | None:
     root = _parser().parse(text.encode(errors="replace")).root_node
     if root.has_error:
         return None
-    reader = _Reader(arguments, variables)
+    reader = _Reader(arguments, dict(variables), steps=200 + len(text) + 2 * len(arguments))
     try:
         return Script(list(reader.walk(root, frozenset(), 0)), reader.variables)
     except (_TooLargeError, RecursionError):
@@ -82,15 +91,20 @@ def _is_test(node: Node) -> bool:
 
 
 class _Reader:
-    def __init__(self, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
+    def __init__(self, arguments: Sequence[str], variables: Mapping[str, str], steps: int) -> None:
         self.variables = dict(variables)
         self._arguments = list(arguments)
         self._functions: dict[str, Node] = {}
-        self._nodes = 0
+        self._steps_left = steps
+
+    def _spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise _TooLargeError
 
     def walk(self, node: Node, marks: frozenset[str], depth: int) -> Iterator[Command]:
-        self._nodes += 1
-        if depth > _MAX_DEPTH or self._nodes > _MAX_NODES:
+        self._spend(1)
+        if depth > _MAX_DEPTH:
             raise _TooLargeError
         name = _text(node.child_by_field_name("name"))
         if node.type == "function_definition" and (body := node.child_by_field_name("body")):
@@ -131,11 +145,19 @@ class _Reader:
 
     def _words(self, node: Node) -> list[str]:
         if _text(node).strip('"') in ("$@", "${@}") or _text(node) == "$*":
-            return self._arguments
-        word = self._word(node)
-        return word.split() if _text(node).startswith("$") else [word]
+            words = self._arguments
+        else:
+            word = self._word(node)
+            words = word.split() if _text(node).startswith("$") else [word]
+        self._spend(len(words) // 8)
+        return words
 
     def _word(self, node: Node) -> str:
+        word = self._expand(node)
+        self._spend(1 + len(word) // 256)
+        return word
+
+    def _expand(self, node: Node) -> str:
         text = _text(node)
         match node.type:
             case "word" | "number":

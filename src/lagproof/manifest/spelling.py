@@ -103,7 +103,7 @@ def _check_container(workload: Document, container: FieldPath) -> None:
 @functools.lru_cache(maxsize=1024)  # The same few keys come again in every workload.
 def _closest_name(key: str, names: tuple[str, ...], cutoff: float) -> str | None:
     by_lower = {name.lower(): name for name in names}
-    close = difflib.get_close_matches(key.lower(), by_lower, n=1, cutoff=cutoff)
+    close = difflib.get_close_matches(key[:100].lower(), by_lower, n=1, cutoff=cutoff)
     return by_lower[close[0]] if close else None
 
 
