@@ -11,7 +11,7 @@ from tests.support.clusters import require_programs
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# No test may use the developer's own Docker or Podman: see tools/private-podman.
+# No test may use the developer's own Docker or Podman: see tests/support/engines.py.
 os.environ["LAGPROOF_ENGINE"] = "none"
 
 # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.

@@ -1,4 +1,4 @@
-"""Rehearsals of images that are built here, and run by Podman."""
+"""Rehearsals of images that are built here, and run by Podman and by Docker."""
 
 import json
 import subprocess
@@ -19,7 +19,7 @@ from tests.rehearse.support import (
     sleeping,
     write,
 )
-from tests.support.podman import BASE, private_podman
+from tests.support.engines import BASE, private_engine
 
 pytestmark = [pytest.mark.real_time, pytest.mark.timeout(600)]
 
@@ -43,7 +43,7 @@ DOCKERFILES = {
     "quit": "FROM term\nSTOPSIGNAL SIGQUIT",
 }
 HOOK = {"preStop": {"exec": {"command": ["sleep", "4"]}}}
-LATE = ["--lag", "2"]  # Routes outlast the time in which Podman fails to run a hook.
+LATE = ["--lag", "2"]  # Routes outlast the time in which the engine fails to run a hook.
 TCP = {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
 
 
@@ -85,18 +85,18 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def podman(tmp_path_factory, folder):
-    with private_podman(tmp_path_factory.mktemp("podman")) as podman:
-        podman.add_base()
-        podman.add_base("remote")
+@pytest.fixture(scope="module", params=["podman", "docker"])
+def engine(request, tmp_path_factory, folder):
+    with private_engine(request.param, tmp_path_factory.mktemp(request.param)) as engine:
+        engine.add_base()
+        engine.add_base("remote")
         for name, text in DOCKERFILES.items():
             build = ("build", "--network=none", "--tag", name, "--file", "-", folder)
-            podman(*build, input=text.encode())
-        yield podman
+            engine(*build, input=text.encode())
+        yield engine
 
 
-def lagproof(podman, folder, name, objects, *arguments):
+def lagproof(engine, folder, name, objects, *arguments):
     where = "remote" if name == "remote" else "enter"
     if isinstance(objects, list):
         (folder / name).mkdir(exist_ok=True)
@@ -105,14 +105,14 @@ def lagproof(podman, folder, name, objects, *arguments):
         given = [objects, *FOR_CASES]
     command = [*LAGPROOF, "rehearse", *given, "--json", "-", *QUICK, "--rate", "50", *arguments]
     return subprocess.run(
-        [*podman.prefix(where), *command], cwd=folder, env=ENVIRON, capture_output=True, text=True
+        [*engine.prefix(where), *command], cwd=folder, env=ENVIRON, capture_output=True, text=True
     )
 
 
 @pytest.fixture(scope="module")
-def results(podman, folder):
+def results(engine, folder):
     def run(name):
-        done = lagproof(podman, folder, name, *RUNS[name])
+        done = lagproof(engine, folder, name, *RUNS[name])
         assert done.stdout, done.stderr
         return {**json.loads(done.stdout), "text": done.stderr}
 
@@ -180,11 +180,11 @@ def test_behind_a_forwarder_a_refusal_is_still_a_stale_route(results):
         (with_image("app"), ["--dockerfile", "server.py"], "server.py: the build failed"),
     ],
 )
-def test_a_mistake_with_an_image_is_status_2(podman, folder, objects, arguments, words):
-    done = lagproof(podman, folder, "mistake", objects, *arguments)
+def test_a_mistake_with_an_image_is_status_2(engine, folder, objects, arguments, words):
+    done = lagproof(engine, folder, "mistake", objects, *arguments)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
-def test_all_those_runs_left_nothing_in_the_engine(podman, results):
-    assert podman("ps", "--all", "--quiet") == ""
-    assert podman("network", "ls", "--quiet").split() == ["podman"]
+def test_all_those_runs_left_nothing_in_the_engine(engine, results):
+    assert engine("ps", "--all", "--quiet") == ""
+    assert engine("network", "ls", "--quiet", "--filter=name=lagproof").split() == []

@@ -1,8 +1,10 @@
-"""The container sandbox against a real Podman. `test_engine.py` runs this beside a private one."""
+"""The container sandbox against a real engine. `test_engine.py` runs this beside a private one."""
 
 import asyncio
+import json
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,23 +16,34 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from lagproof.sandbox import ContainerSpec, File, Mount, StartError, open_sandbox
+from lagproof.sandbox import ContainerSpec, EngineError, File, Mount, StartError, open_sandbox
 from lagproof.sandbox.engine.forwards import PYTHON_IMAGE
 from tests.sandbox.support import SERVER, Log, greeting_of, run_in, shell
-from tests.support.podman import BASE
+from tests.support.engines import BASE
 
-if b"private-podman" not in Path("/proc/1/cmdline").read_bytes() and not os.environ.get(
-    "CONTAINER_HOST", ""
-).startswith("unix:///run/nobody/"):
-    pytest.skip("only for tools/private-podman", allow_module_level=True)
+if not (
+    b"private-podman" in Path("/proc/1/cmdline").read_bytes()
+    or os.environ.get("CONTAINER_HOST", "").startswith("unix:///run/nobody/")
+    or os.environ.get("DOCKER_HOST") == "unix:///run/private-docker.sock"
+):
+    pytest.skip("only for tools/private-podman and private-docker", allow_module_level=True)
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-REMOTE = "CONTAINER_HOST" in os.environ
+ENGINE = os.environ["LAGPROOF_ENGINE"]
+REMOTE = os.environ.get("ENGINE_ACCESS") == "remote"
+only_docker = pytest.mark.skipif(ENGINE != "docker", reason="it is about Docker's builders")
 ECHOED, CLOSED = 7007, 7008  # Ports of the private network.
 
 
-def podman(*words):
-    return subprocess.run(["podman", *words], check=True, capture_output=True, text=True).stdout
+def cli(*args):
+    return subprocess.run([ENGINE, *args], check=True, capture_output=True, text=True).stdout
+
+
+def wrap_cli(folder, script):
+    """A PATH on which the engine's CLI first runs this shell script."""
+    (folder / ENGINE).write_text(f'#!/bin/bash\n{script}\nexec {shutil.which(ENGINE)} "$@"\n')
+    (folder / ENGINE).chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
 
 
 def python(source):
@@ -40,7 +53,7 @@ def python(source):
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def sandbox():
     if REMOTE:
-        podman("tag", BASE, PYTHON_IMAGE)
+        cli("tag", BASE, PYTHON_IMAGE)
     async with open_sandbox("container", forwards=[ECHOED, CLOSED]) as sandbox:
         assert await sandbox.has_image(BASE)
         await sandbox.prepare(["other", "web-0"], [80])
@@ -55,9 +68,9 @@ async def pod(sandbox):
     return await sandbox.create_pod("web-0", {"given": files, "empty": {}})
 
 
-async def start(pod, argv, env=(), cwd="", **more):
+async def start(pod, argv, env=(), cwd="", image=BASE, **more):
     log = Log()
-    return await pod.start(ContainerSpec(argv, dict(env), cwd, image=BASE, **more), log), log
+    return await pod.start(ContainerSpec(argv, dict(env), cwd, image=image, **more), log), log
 
 
 async def output_of(pod, argv, **more):
@@ -69,8 +82,10 @@ async def output_of(pod, argv, **more):
 def resources():
     """The id of every engine resource that lagproof has labelled, and of every secret."""
     kinds = [("ps", "-aq"), ("network", "ls", "-q"), ("volume", "ls", "-q"), ("images", "-q")]
-    listed = [podman(*kind, "--filter=label=lagproof.run") for kind in kinds]
-    return sorted("".join([*listed, podman("secret", "ls", "--format={{.ID}}")]).split())
+    listed = [cli(*kind, "--filter=label=lagproof.run") for kind in kinds]
+    if ENGINE == "podman":
+        listed.append(cli("secret", "ls", "--format={{.ID}}"))
+    return sorted("".join(listed).split())
 
 
 async def test_a_container_gets_its_variables_user_folder_name_and_limits(pod):
@@ -82,7 +97,6 @@ async def test_a_container_gets_its_variables_user_folder_name_and_limits(pod):
         print(socket.gethostname(), socket.gethostbyname(os.environ["HOSTNAME"]))
         print(open("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").read().strip())
         print(os.access("/tmp", os.W_OK))
-        print([line.split()[1] for line in open("/proc/net/route")].count("00000000"))
     """
     limits = {"user": "1234:56", "groups": [77], "cpus": 0.5, "read_only": True}
     text = await output_of(pod, python(source), env=env, cwd="/not/there", **limits)
@@ -92,8 +106,68 @@ async def test_a_container_gets_its_variables_user_folder_name_and_limits(pod):
         f"web-0 {pod.ip}",
         "50000",
         "False",
-        "0",  # No route out.
     ]
+
+
+async def test_a_pod_has_no_default_route(pod):
+    source = """print([line.split()[1] for line in open("/proc/net/route")].count("00000000"))"""
+    assert await output_of(pod, python(source)) == "0\n"
+    if ENGINE == "docker":  # The control: on the same network, Docker itself adds one.
+        network = cli("inspect", "--format={{.HostConfig.NetworkMode}}", pod.pause.name).strip()
+        assert cli("run", "--rm", f"--network={network}", BASE, *python(source)) == "1\n"
+
+
+async def image_from(sandbox, folder, instructions):
+    (folder / "Dockerfile").write_text(f"FROM {BASE}\n{instructions}\n")
+    image = await sandbox.build(str(folder / "Dockerfile"))
+    assert await sandbox.has_image(image)
+    return image
+
+
+async def test_proxy_settings_come_only_from_the_manifest_and_the_image(
+    sandbox, pod, tmp_path, monkeypatch
+):
+    image = await image_from(sandbox, tmp_path, "ENV NO_PROXY=image ftp_proxy=image")
+    proxies = {f"{kind}Proxy": "client" for kind in ("http", "https", "ftp", "no", "all")}
+    (tmp_path / "config.json").write_text(json.dumps({"proxies": {"default": proxies}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("https_proxy", "client")
+    argv = python("""print(*sorted(open("/proc/self/environ").read().split(chr(0))))""")
+    env = {"HTTP_PROXY": "manifest", "ftp_proxy": "a-secret"}
+    text = await output_of(pod, argv, env=env, secrets=["ftp_proxy"], image=image)
+    found = [each for each in text.split() if "proxy" in each.lower()]
+    assert found == ["HTTP_PROXY=manifest", "NO_PROXY=image", "ftp_proxy=a-secret"]
+    assert "https_proxy=client" in cli("run", "--rm", "--network=none", image, *argv)  # Control.
+
+
+# Acts as Docker does with a buildx builder in a container: a build succeeds, and loads nothing.
+BUILDX = """
+[[ $2 != build || $3 != --help ]] || exec echo "{help}"
+[[ $2 != build || " $* " == *" --load "* ]] || exit 0
+for arg; do shift; [[ $arg == --load ]] || set -- "$@" "$arg"; done
+"""
+
+
+@only_docker
+async def test_a_buildx_builder_loads_its_image_and_an_old_one_is_never_used(
+    sandbox, tmp_path, monkeypatch
+):
+    await image_from(sandbox, tmp_path, "ENV RELEASE=old")
+    (tmp_path / "loads").mkdir()
+    paths = [
+        wrap_cli(tmp_path / "loads", BUILDX.format(help="--load  Shorthand for --output")),
+        wrap_cli(tmp_path, BUILDX.format(help="")),
+    ]
+    monkeypatch.setenv("PATH", paths[1])
+    async with open_sandbox("container") as other:
+        with pytest.raises(EngineError):
+            await image_from(other, tmp_path, "ENV RELEASE=new")
+    monkeypatch.setenv("PATH", paths[0])
+    async with open_sandbox("container") as other:
+        image = await image_from(other, tmp_path, "ENV RELEASE=new")
+        assert other.images[image].env["RELEASE"] == "new"
+    names = cli("images", "--format={{.Repository}}").split()
+    assert (image in names, "localhost/lagproof-build" in names) == (False, True)
 
 
 async def test_a_command_that_the_image_lacks_cannot_start(pod):
@@ -203,6 +277,7 @@ from lagproof.sandbox import *
 async def main():
     secret = input()
     async with open_sandbox("container") as sandbox:
+        await sandbox.has_image({BASE!r})
         await sandbox.prepare([], [])
         pod = await sandbox.create_pod("p", {{"v": {{"key": File(secret.encode())}}}})
         env = {{"ONE": secret, "TWO": secret + "\\n"}}
@@ -219,7 +294,7 @@ def crash(secret, *, kill_cleanup_too, env=None):
     with subprocess.Popen([sys.executable, "-c", CRASHER], text=True, env=env, **pipes) as run:
         print(secret, file=run.stdin, flush=True)
         cleanup = os.pidfd_open(int(run.stdout.readline()))
-        seen = on_disk(secret)
+        seen = on_disk(secret)  # While it runs, the pod's volume holds the secret.
         if kill_cleanup_too:
             signal.pidfd_send_signal(cleanup, signal.SIGKILL)
         run.kill()
@@ -228,8 +303,8 @@ def crash(secret, *, kill_cleanup_too, env=None):
 
 
 def on_disk(secret):
-    places = ["/var/lib/containers", "/var/tmp", "/run", "/dev/shm"]
-    grep = ["grep", "-rlFs", "--devices=skip", "--exclude-dir=overlay", "--file=-", *places]
+    places = ["/var/lib/containers", "/var/lib/docker", "/var/tmp", "/run", "/dev/shm"]
+    grep = ["grep", "-rlFs", "--devices=skip", "--exclude-dir=overlay*", "--file=-", *places]
     return subprocess.run(grep, input=secret, capture_output=True, text=True).stdout.split()
 
 
@@ -239,17 +314,27 @@ def until(done):
 
 
 async def test_sigkill_leaves_nothing_and_no_secret_was_on_a_command_line(pod, tmp_path):
-    spy = tmp_path / "podman"
-    spy.write_text(f'#!/bin/sh\necho "$@" >>{tmp_path}/calls\nexec /usr/bin/podman "$@"\n')
-    spy.chmod(0o755)
     before, secret = resources(), secrets.token_hex(16)
-    env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    env = {**os.environ, "PATH": wrap_cli(tmp_path, f'echo "$@" >>{tmp_path}/calls')}
     assert crash(secret, kill_cleanup_too=False, env=env), "the search cannot find a secret"
     until(lambda: resources() == before)
     calls = (tmp_path / "calls").read_text()
-    assert "target=TWO" in calls
+    assert "time.sleep(600)" in calls
     assert secret not in calls
     assert on_disk(secret) == []
+
+
+async def test_a_secret_variable_never_reaches_the_engines_database_as_a_plain_one_does(pod):
+    env = {"PLAIN": secrets.token_hex(16), "SECRET": secrets.token_hex(16)}
+    argv = python("import os, signal; print(os.environ['SECRET'], os.getpid()); signal.pause()")
+    container, log = await start(pod, argv, env=env, secrets=["SECRET"], user="5", read_only=True)
+    await log.shows(f"{env['SECRET']} 1")
+    assert await run_in(container, shell("echo $SECRET")) == (0, f"{env['SECRET']}\n")
+    databases = {name: [f for f in on_disk(env[name]) if f.endswith(".db")] for name in env}
+    container.signal(signal.SIGKILL)
+    await container.wait()
+    assert databases["PLAIN"]
+    assert databases["SECRET"] == []
 
 
 async def test_the_next_run_clears_up_after_a_dead_one_and_spares_a_live_one(pod):

@@ -11,7 +11,7 @@ import time
 import pytest
 
 from lagproof.sandbox import Image, NoEngineError, StartError
-from lagproof.sandbox.engine import cleanup, images, pause
+from lagproof.sandbox.engine import cleanup, images, programs
 from lagproof.sandbox.engine.client import Engine, EngineInfo
 from lagproof.sandbox.engine.variables import EnvPasser
 
@@ -58,11 +58,14 @@ async def test_with_no_engine_the_error_gives_each_reason_and_both_remedies(inst
 
 async def test_docker_gets_no_value_as_a_flag_and_no_variable_that_affects_its_cli():
     variables = EnvPasser(Engine("docker", EngineInfo.from_json(DOCKER)))
-    passed = await variables.arguments({"A": "1", "KEY": "x\ny", "HOME": "/h"}, ["A", "KEY"])
-    assert passed.flags == ["--env=KEY", "--env-file=/dev/stdin"]
-    assert (passed.stdin, passed.env) == (b"A=1\nHOME=/h\n", {"KEY": "x\ny"})
+    env = {"A": "1", "KEY": "x\ny", "HOME": "/h", "TOKEN": "t"}
+    passed = await variables.arguments(env, ["TOKEN"], {})
+    flags = [flag for flag in passed.flags if "proxy" not in flag.lower()]
+    assert flags == ["--env=KEY", "--env-file=/dev/stdin"]
+    assert {name: value for name, value in passed.env.items() if value} == {"KEY": "x\ny"}
+    assert (passed.stdin, passed.for_launcher) == (b"A=1\nHOME=/h\n", {"TOKEN": "t"})
     with pytest.raises(StartError, match="DOCKER_HOST"):
-        await variables.arguments({"DOCKER_HOST": "x\n"}, [])
+        await variables.arguments({"DOCKER_HOST": "x\n"}, [], {})
 
 
 @pytest.mark.parametrize("written", ["SIGQUIT", "quit", "3"])
@@ -99,14 +102,32 @@ def test_only_a_run_that_is_dead_or_a_day_old_is_abandoned():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it is a Linux program")
-def test_the_pause_program_sleeps_until_it_is_killed(tmp_path):
-    (tmp_path / "pause").write_bytes(pause.program(platform.machine()))
-    (tmp_path / "pause").chmod(0o755)
-    with subprocess.Popen([tmp_path / "pause"]) as process:
+def test_the_pause_program_sleeps_until_its_signal(tmp_path):
+    pause = programs.pause(platform.machine(), [signal.SIGTERM])
+    with subprocess.Popen([_install(tmp_path, pause)]) as process:
         while (state := _state(process.pid)) not in "SZ":
             os.sched_yield()
-        process.kill()
-    assert (state, process.returncode) == ("S", -signal.SIGKILL)
+        process.terminate()
+    assert (state, process.returncode) == ("S", 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is a Linux program")
+def test_the_launcher_adds_its_variables_and_runs_the_first_path_that_exists(tmp_path):
+    launcher = _install(tmp_path, programs.launcher(platform.machine(), {"A": "é\n=", "B": ""}))
+
+    def run(*args):
+        return subprocess.run([launcher, *args], env={"C": "c"}, capture_output=True, text=True)
+
+    found = run("/missing/env", "/usr/bin/env", "", "env", "-0")
+    assert sorted(found.stdout.split("\0")) == ["", "A=é\n=", "B=", "C=c"]
+    missing = run("/missing/env", "", "env")
+    assert (missing.returncode, missing.stderr.endswith("executed\n")) == (127, True)
+
+
+def _install(folder, file):
+    (folder / "program").write_bytes(file.content)
+    (folder / "program").chmod(file.mode)
+    return folder / "program"
 
 
 def _state(pid):

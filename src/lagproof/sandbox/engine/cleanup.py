@@ -29,7 +29,7 @@ _RESOURCES = (
     (("ps", "--all", _FILTER, "--format={{.Names}}"), ("rm", "--force", "--volumes")),
     (("network", "ls", _FILTER, "--format={{.Name}}"), ("network", "rm")),
     (("volume", "ls", _FILTER, "--format={{.Name}}"), ("volume", "rm")),
-    (("images", _FILTER, "--format={{.Repository}}"), ("rmi",)),
+    (("images", "--format={{.Repository}}"), ("rmi",)),  # A built image has a name, but no label.
 )
 _PODMAN_SECRETS = (("secret", "ls", "--format={{.Name}}"), ("secret", "rm"))
 

@@ -57,7 +57,10 @@ class EngineInfo:
 
 
 class Engine:
-    """Runs CLI commands. What they create carries this run's id, and is removed at `close`."""
+    """Runs CLI commands. What they create carries this run's id, and is removed at `close`.
+
+    A command's `env` changes the CLI's own environment, and None there removes a variable.
+    """
 
     def __init__(self, program: str, info: EngineInfo) -> None:
         self.info = info
@@ -108,12 +111,12 @@ class Engine:
             *(podman_only if self.is_podman else ()),
         ]
 
-    async def call(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
+    async def call(self, *args: str, stdin: bytes = b"", env: Mapping[str, str | None] = {}) -> str:
         """Run a command and return its output. It outlives a cancellation: `close` waits for it."""
         return await asyncio.shield(self.start_call(*args, stdin=stdin, env=env))
 
     def start_call(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}
+        self, *args: str, stdin: bytes = b"", env: Mapping[str, str | None] = {}
     ) -> asyncio.Task[str]:
         self._check_open()
         task = asyncio.create_task(_run_to_end(self._program, args, stdin, env))
@@ -122,7 +125,7 @@ class Engine:
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return task
 
-    async def call_cancellable(self, *args: str, env: Mapping[str, str] = {}) -> None:
+    async def call_cancellable(self, *args: str, env: Mapping[str, str | None] = {}) -> None:
         """Run a pull or a build. These can take minutes, so cancelling terminates the command."""
         await _run_to_end(self._program, args, b"", env, stderr=STDOUT)
 
@@ -168,10 +171,15 @@ async def _spawn(program: str, args: Sequence[str], **options: Any) -> asyncio.s
 
 
 async def _run_to_end(
-    program: str, args: Sequence[str], stdin: bytes, env: Mapping[str, str], stderr: int = PIPE
+    program: str,
+    args: Sequence[str],
+    stdin: bytes,
+    env: Mapping[str, str | None],
+    stderr: int = PIPE,
 ) -> str:
     streams = {"stdin": PIPE if stdin else DEVNULL, "stdout": PIPE, "stderr": stderr}
-    client = await _spawn(program, args, env={**os.environ, **env}, **streams)
+    variables = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
+    client = await _spawn(program, args, env=variables, **streams)
     try:
         out, errors = await client.communicate(stdin or None)
     except asyncio.CancelledError:

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from . import programs
+from .archive import pack
 from .client import Engine, EngineError
 
 _LINUX_SIGNALS = {10: "SIGUSR1", 12: "SIGUSR2"}  # These have other numbers on macOS.
@@ -71,11 +73,31 @@ async def pull(engine: Engine, reference: str) -> Image:
 
 
 async def build(engine: Engine, dockerfile: str) -> str:
-    """Build an image and return its name, one per Dockerfile. It is kept as the build cache."""
+    """Build an image, and return a name that only this build can have given it."""
     path = os.path.abspath(dockerfile)  # noqa: ASYNC240 (it reads no file)
-    name = f"localhost/lagproof-build:{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    name = f"localhost/{engine.new_name('build')}"
+    # This second name outlives the run, and keeps the layers as the next build's cache.
+    cache = f"localhost/lagproof-build:{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    flags = ["--force-rm", f"--tag={name}", f"--tag={cache}", f"--file={path}"]
+    # A buildx builder may keep its result to itself without --load. The legacy builder rejects it.
+    if not engine.is_podman and "--load" in (await engine.call("build", "--help")).split():
+        flags.append("--load")
     await engine.call_cancellable(
-        *("build", "--force-rm", "--tag", name, "--file", path, os.path.dirname(path)),
+        *("build", *flags, os.path.dirname(path)),
         env={"BUILDAH_FORMAT": "docker"},  # In the OCI format, Podman ignores SHELL.
     )
+    if not await local(engine, name):
+        raise EngineError("build", "The builder did not load the image into the engine.")
+    return name
+
+
+async def install_pause(engine: Engine) -> str:
+    """Import the image of the containers that hold pods' namespaces, and return its name."""
+    architecture, stops = engine.info.architecture, (signal.SIGINT, signal.SIGTERM)
+    files = {
+        "pause": programs.pause(architecture, stops),
+        "pause-without-route": programs.pause(architecture, stops, delete_route=True),
+    }
+    name, label = f"localhost/{engine.new_name('pause')}", f"LABEL {engine.label}"
+    await engine.call("import", "--change", label, "-", name, stdin=pack(files))
     return name

@@ -60,23 +60,28 @@ class PauseContainer:
 
 
 class Network:
-    def __init__(self, engine: Engine, pause_image: str, name: str) -> None:
-        self._engine, self._image, self._name = engine, pause_image, name
+    def __init__(self, engine: Engine, pause_image: str, *, internal: bool) -> None:
+        self._engine, self._image, self._internal = engine, pause_image, internal
+        self._name = engine.new_name("net")
         self._ports = Ports()
 
-    async def create(self, *, internal: bool) -> None:
-        flags = [f"--label={self._engine.label}", f"--internal={str(internal).lower()}"]
+    async def create(self) -> None:
+        flags = [f"--label={self._engine.label}", f"--internal={str(self._internal).lower()}"]
         await self._engine.call("network", "create", *flags, self._name)
 
     async def add_pod(self, hostname: str, publish: Sequence[int], *flags: str) -> PauseContainer:
         name = self._engine.new_name("pod")
+        command = [self._image, "/pause"]
+        if self._internal and not self._engine.is_podman:
+            # Older Docker gives an internal network a default route, to every address of the host.
+            command = ["--cap-add=NET_ADMIN", self._image, "/pause-without-route"]
         published = {port: self._ports.take() for port in publish}
         await self._engine.call(
             *("run", "--detach", *self._engine.flags(name), *flags),
             *(f"--network={self._name}", f"--hostname={hostname}", "--ipc=shareable"),
             "--sysctl=net.ipv4.ip_unprivileged_port_start=0",
             *(f"--publish={_LOOPBACK}:{local}:{port}" for port, local in published.items()),
-            *(self._image, "/pause"),
+            *command,
         )
         inspected = await self._engine.inspect("container", name)
         endpoint = inspected["NetworkSettings"]["Networks"].get(self._name) or {}

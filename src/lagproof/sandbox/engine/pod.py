@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping
 from ..addresses import connect
 from ..base import Container, ContainerSpec, Delays, Output, StartError
 from ..remote import container_command
+from . import programs
 from .archive import pack
 from .client import Engine, EngineError
+from .images import Image
 from .network import PauseContainer
 from .processes import EngineContainer
-from .variables import EnvPasser
+from .variables import LAUNCHER_PATH, EnvArguments, EnvPasser
 from .volumes import NO_SELINUX_LABEL, Volumes
 
 _MIN_CPUS = 0.01
@@ -26,6 +28,7 @@ class EnginePod:
         pause: PauseContainer,
         volumes: Volumes,
         env_passer: EnvPasser,
+        images: Mapping[str, Image],
         exec_delay: float,
     ) -> None:
         self.ip = pause.ip
@@ -35,19 +38,24 @@ class EnginePod:
         self._engine = engine
         self._volumes = volumes
         self._env_passer = env_passer
+        self._images = images
         self._exec_delay = exec_delay
         self._containers: list[EngineContainer] = []
         self._removed = False
 
     async def start(self, spec: ContainerSpec, output: Output) -> Container:
         started_at = time.monotonic()
+        container_command(spec, self.env)  # Rejects a NUL or an invalid variable name.
+        image = next(each for ref, each in self._images.items() if spec.image in (ref, each.id))
         try:
-            name = await self._create(spec)
+            env = await self._env_passer.arguments(spec.env, spec.secrets, image.env)
+            name = await self._create(spec, env)
         except EngineError as error:
             raise StartError(error.said) from None
         if self._removed:
             raise StartError("the pod has been removed")
-        container = EngineContainer(self._engine, name, output, Delays(exec=self._exec_delay))
+        delays = Delays(exec=self._exec_delay)
+        container = EngineContainer(self._engine, name, env.command, output, delays)
         self._containers = [*(old for old in self._containers if not old.has_ended), container]
         await container.started()
         self.quickest_start = min(self.quickest_start, time.monotonic() - started_at)
@@ -68,17 +76,21 @@ class EnginePod:
         self._removed = True
         await asyncio.gather(*(container.remove() for container in self._containers))
 
-    async def _create(self, spec: ContainerSpec) -> str:
-        container_command(spec, self.env)  # Rejects a NUL or an invalid variable name.
+    async def _create(self, spec: ContainerSpec, env: EnvArguments) -> str:
         engine = self._engine
-        env = await self._env_passer.arguments(spec.env, spec.secrets)
         name = engine.new_name("c")
+        mounts = [await self._volumes.flag(mount) for mount in spec.mounts]
+        if env.for_launcher:
+            launcher = programs.launcher(engine.info.architecture, env.for_launcher)
+            mounts.append(await self._volumes.file_flag(launcher, LAUNCHER_PATH))
+        if mounts:
+            mounts.append(NO_SELINUX_LABEL)
+        program, *args = env.command(spec.argv)
         # Podman would split an entrypoint that looks like a JSON list into several arguments.
-        program = json.dumps([spec.argv[0]]) if engine.is_podman else spec.argv[0]
+        entrypoint = json.dumps([program]) if engine.is_podman else program
         await engine.call(
-            *("create", *engine.flags(name), *self._flags(spec), *env.flags),
-            *[await self._volumes.flag(mount) for mount in spec.mounts],
-            *(f"--entrypoint={program}", spec.image, *spec.argv[1:]),
+            *("create", *engine.flags(name), *self._flags(spec), *env.flags, *mounts),
+            *(f"--entrypoint={entrypoint}", spec.image, *args),
             stdin=env.stdin,
             env=env.env,
         )
@@ -100,8 +112,6 @@ class EnginePod:
             yield f"--cpus={min(max(spec.cpus, _MIN_CPUS), info.cpus):.3f}"
         if spec.read_only:
             yield "--read-only"
-        if spec.mounts:
-            yield NO_SELINUX_LABEL
 
     async def _create_workdir(self, container: str, path: str) -> None:
         """Create a missing `workingDir`, as Kubernetes does. Podman would refuse to start."""

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -74,12 +74,20 @@ def visible_pid(inspected: Any) -> int | None:
 
 
 class EngineContainer:
-    def __init__(self, engine: Engine, name: str, output: Output, delays: Delays) -> None:
-        """Starts a container that has been created."""
+    def __init__(
+        self,
+        engine: Engine,
+        name: str,
+        wrap_command: Callable[[Sequence[str]], list[str]],
+        output: Output,
+        delays: Delays,
+    ) -> None:
+        """Start a container that has been created. Exec commands go through `wrap_command`."""
         self.delays = delays
         self.oom_killed = False
         self._engine = engine
         self._name = name
+        self._wrap_command = wrap_command
         self._main = AttachedProcess(engine, ("start", "--attach", name), output)
         self._main.ended.add_done_callback(lambda _: self._on_client_exit())
         self._pid: int | None = None
@@ -133,7 +141,8 @@ class EngineContainer:
     async def exec(self, argv: Sequence[str], output: Output) -> Process:
         if self.has_ended or self._exited_at:
             raise StartError("the container has exited")
-        process = AttachedProcess(self._engine, ("exec", self._name, *checked(argv)), output)
+        command = self._wrap_command(checked(argv))
+        process = AttachedProcess(self._engine, ("exec", self._name, *command), output)
         self._execs = [*(each for each in self._execs if not each.ended.done()), process]
         return process
 

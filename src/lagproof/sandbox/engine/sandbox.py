@@ -11,7 +11,7 @@ from typing import TypeVar
 from .. import remote
 from ..base import DEFAULT_SETTINGS, File, Output, PodSandbox, PodSettings, Process, SandboxError
 from ..process import SupervisorGroup
-from . import images, pause
+from . import images
 from .client import Engine, EngineError
 from .forwards import Forwards, find_python
 from .images import Image
@@ -99,7 +99,8 @@ class ContainerSandbox:
         assert self._shared
         files = Volumes(self._engine, self._shared.store, self._shared.mounter, pause.name)
         await files.fill(volumes)
-        pod = EnginePod(self._engine, pause, files, self._env_passer, self._shared.exec_delay)
+        exec_delay = self._shared.exec_delay
+        pod = EnginePod(self._engine, pause, files, self._env_passer, self.images, exec_delay)
         self._pods[pod.ip] = pod
         return pod
 
@@ -126,15 +127,15 @@ class ContainerSandbox:
 
     async def _create_shared(self, ports: Sequence[int]) -> _Shared:
         engine = self._engine
-        image, store = await pause.install(engine), await VolumeStore.create(engine)
+        image, store = await images.install_pause(engine), await VolumeStore.create(engine)
         # An internal network has no route out, so a manifest's credentials reach no real service.
-        network = Network(engine, image, engine.new_name("net"))
-        await network.create(internal=True)
+        network = Network(engine, image, internal=True)
+        await network.create()
         mounter = await network.add_pod("volumes", (), store.mount_flag)
         self.published = not await mounter.is_reachable()
         if self.published:  # Docker publishes no port of an internal network.
-            network = Network(engine, image, engine.new_name("net"))
-            await network.create(internal=False)
+            network = Network(engine, image, internal=False)
+            await network.create()
         forwards = None
         if self._forwarded:
             python = await find_python(engine, image, same_machine=mounter.same_machine)

@@ -69,6 +69,12 @@ class Volumes:
         target = posixpath.join("/", mount.path)
         return bind_flag(f"{self._store.path}/{path}", target, read_only=mount.read_only)
 
+    async def file_flag(self, file: File, target: str) -> str:
+        """Store a file of our own, outside every volume, and return the flag that mounts it."""
+        path = self._engine.new_name("file")
+        await self._copy({path: file})
+        return bind_flag(f"{self._store.path}/{path}", target, read_only=True)
+
     def _path(self, volume: str, relative: str) -> str:
         if relative.startswith("/") or ".." in relative.split("/"):
             raise StartError(f"the path {relative!r} leads out of volume {volume!r}")
