@@ -9,8 +9,8 @@ from lagproof.manifest import ManifestError, read, shell
 from lagproof.manifest.image import read_image
 from lagproof.manifest.relations import Relations
 
-MEGABYTE = "x" * 1_000_000
-CONFIG = f"kind: ConfigMap\nmetadata: {{name: c}}\ndata: {{K: {MEGABYTE}}}\n---\n"
+BIG = "x" * 1_000_000
+CONFIG = f"kind: ConfigMap\nmetadata: {{name: c}}\ndata: {{K: {BIG}}}\n---\n"
 SERVICE = "kind: Service\nspec: {selector: {app: web}}\n---\n"
 
 
@@ -32,21 +32,23 @@ def repeating(count):
 # Each is made from a count: one that is read, then one that is refused at this line.
 MANIFESTS = {
     "an aliased command": (
-        lambda n: workload(f"command: [&a {MEGABYTE}]", "args: [" + "*a, " * n + "]"),
+        lambda n: workload(f"command: [&a {BIG}]", "args: [" + "*a, " * n + "]"),
         *(1, 5000, 8),
     ),
-    "a merged mapping": (lambda n: f"a: &a {{k: {MEGABYTE}}}\nb:\n" + "- <<: *a\n" * n, 5, 5000, 11),
-    "an aliased key": (lambda n: f"a: &a {{? {MEGABYTE} : 1}}\nb: [{'*a,' * n}]", 5, 5000, 2),
-    "depth through an alias": (lambda n: f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * n}*a{']' * n}", 9, 60, 2),
+    "a merged mapping": (lambda n: f"a: &a {{k: {BIG}}}\nb:\n" + "- <<: *a\n" * n, 5, 5000, 11),
+    "an aliased key": (lambda n: f"a: &a {{? {BIG} : 1}}\nb: [{'*a,' * n}]", 5, 5000, 2),
+    "depth through an alias": (
+        lambda n: f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * n}*a{']' * n}", 9, 60, 2
+    ),
     "a flat list": (lambda n: "a:\n" + "- x\n" * n, 1000, 200_000, 1),
     "a flat JSON list": (lambda n: "\n" + json.dumps([0] * n), 1000, 200_000, 2),
     "documents": (lambda n: "---\n" * n, 1000, 200_000, 100_002),
     "JSON values in a row": (lambda n: "{}\n" * n, 1000, 200_000, 100_001),
     "directives": (lambda n: "".join(f"%TAG !a{i}! b\n" for i in range(n)) + "---", 5, 2000, 1001),
-    "a large object": (lambda n: workload(f"image: {MEGABYTE * n}"), 3, 4, 1),
+    "a large object": (lambda n: workload(f"image: {BIG * n}"), 3, 4, 1),
     "a long spec": (lambda n: workload(f"ports: {[1] * n}"), 1000, 30_000, 2),
     "containers": (lambda n: workload("{}" + "\n   - {}" * n), 99, 5000, 107),
-    "commands": (lambda n: workload(f"args: [{MEGABYTE}]") * n, 2, 3, 23),
+    "commands": (lambda n: workload(f"args: [{BIG}]") * n, 2, 3, 23),
     "doubling variables": (doubling, 10, 60, 28),
     "a ConfigMap's key": (
         lambda n: CONFIG + workload(
@@ -62,12 +64,12 @@ MANIFESTS = {
         lambda n: workload(
             """env: [{name: K, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['a']"}}}]""",
             repeating(n),
-            metadata=f"annotations: {{a: {MEGABYTE}}}",
+            metadata=f"annotations: {{a: {BIG}}}",
         ),
         *(1, 900, 8),
     ),
     "a variable in a shell's $(...)": (
-        lambda n: workload(f"env: [{{name: K, value: {MEGABYTE}}}]", f"args: [{'$(a $(K))' * n}]"),
+        lambda n: workload(f"env: [{{name: K, value: {BIG}}}]", f"args: [{'$(a $(K))' * n}]"),
         *(1, 900, 8),
     ),
     "unclosed references": (lambda n: workload(f"args: [{'$(' * n}]"), 500, 500_000, 7),
@@ -96,7 +98,7 @@ def test_a_manifest_is_read_up_to_a_limit_and_refused_beyond_it(tmp_path, kind):
 
 def test_the_limits_hold_for_all_files_together(tmp_path):
     for name in "ab":
-        (tmp_path / f"{name}.yaml").write_text(f"a: &a {MEGABYTE}\nb: [{'*a,' * 5}]")
+        (tmp_path / f"{name}.yaml").write_text(f"a: &a {BIG}\nb: [{'*a,' * 5}]")
     assert read([str(tmp_path / "b.yaml")]) == []
     assert_refused_at(2, tmp_path / "b.yaml", lambda: read([str(tmp_path)]))
 
@@ -113,7 +115,7 @@ def test_a_link_to_itself_is_an_unreadable_file(tmp_path):
 
 
 DOCKERFILES = {
-    "size": (lambda n: f"RUN {MEGABYTE * n}", 1, 2, 2),
+    "size": (lambda n: f"RUN {BIG * n}", 1, 2, 2),
     "instructions": (lambda n: "RUN a\n" * n, 1000, 100_000, 2001),
     "doubling variables": (lambda n: "ENV A=xx\n" + "ENV A=$A$A\n" * n, 10, 100, 21),
     "copied files": (lambda n: f"COPY {'a ' * n} /", 1000, 100_000, 2),

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from lagproof.manifest import ManifestError, read
-from lagproof.manifest.relations import Relations, refuse_twins
+from lagproof.manifest.relations import Relations, deduplicate
 
 
 def make_object(kind, name="web", namespace=None, api=None, **spec):
@@ -75,6 +75,6 @@ def test_an_autoscaler_sets_the_replicas(load, kind, target, limits, replicas):
 
 
 def test_an_exact_copy_is_dropped_and_a_differing_one_is_refused(load):
-    assert len(refuse_twins(load(workload(), workload(), workload(namespace="shop")))) == 2
+    assert len(deduplicate(load(workload(), workload(), workload(namespace="shop")))) == 2
     with pytest.raises(ManifestError, match=r"`web` is also defined at .*a.yaml:1"):
-        refuse_twins(load(workload(), workload(replicas=2)))
+        deduplicate(load(workload(), workload(replicas=2)))

@@ -12,7 +12,7 @@ from lagproof.diagnose.registry import CAUSES, findings_in_files
 from lagproof.diagnose.verdict import Verdict
 from lagproof.manifest import Document, check_spelling
 from lagproof.manifest.image import Image
-from lagproof.manifest.relations import LABELS, POD, Relations, of_kind, refuse_twins
+from lagproof.manifest.relations import LABELS, POD, Relations, deduplicate, of_kind
 from lagproof.manifest.spelling import check_budget
 from lagproof.workload.dockerfiles import assign_images
 from lagproof.workload.model import Workload
@@ -45,7 +45,7 @@ def check(
         check_spelling(document)
     for document in of_kind(related, "PodDisruptionBudget"):
         check_budget(document)
-    relations = Relations(refuse_twins(related))
+    relations = Relations(deduplicate(related))
     evidence = _evidence(relations, built, worst_lag, bool(of_kind(related, "Service")))
     findings, silenced = [], 0
     for files in evidence:

@@ -98,6 +98,6 @@ def _surge(draft: Draft) -> None:
         return
     surge, unavailable = ((*at, "rollingUpdate", key) for key in ("maxSurge", "maxUnavailable"))
     default_surge = "25%" if workload.kind == "Deployment" else 0
-    if not workload.share(*surge, of=100, default=default_surge, round_up=True):
+    if not workload.pod_count(*surge, of=100, default=default_surge, round_up=True):
         draft.change(surge, 1, "Set maxSurge to 1.")
     draft.change(unavailable, 0, "Set maxUnavailable to 0.")

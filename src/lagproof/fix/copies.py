@@ -16,7 +16,7 @@ import yaml
 from lagproof.fix.changes import Change, patch
 from lagproof.manifest import Document, ManifestError
 from lagproof.manifest.editing import Encoding, locate, put
-from lagproof.manifest.files import STDIN, objects_in, read_files, shown
+from lagproof.manifest.files import STDIN, display_name, objects_in, read_files
 
 _PIPED = "rendered.yaml"
 _PATCHES = "patches"  # kubectl and lagproof read no subfolder, so the folder stays applicable.
@@ -61,7 +61,7 @@ class Copies:
 
     @property
     def paths(self) -> list[str]:
-        return [shown(str(file.copy)) for file in self._files]
+        return [display_name(str(file.copy)) for file in self._files]
 
     def apply(self, changes: Sequence[Change]) -> None:
         """Applies all, or none and raises `EditError`: some changes do harm without the others."""
@@ -92,14 +92,14 @@ class Copies:
                         path = self._patch_path(f"{before.kind}-{before.name}".lower())
                         text = _PATCH_HEADER + yaml.safe_dump(patch(before, after), sort_keys=False)
                         self._write(path, text.encode(), file.copy.stat().st_mode & 0o666)
-                        written.append(shown(str(path)))
+                        written.append(display_name(str(path)))
         return written
 
     def diff(self, mask: Callable[[str], str]) -> str:
         """With no lines of context, which could be anything, such as another object's password."""
         lines = []
         for file in (each for each in self._files if each.text != each.original):
-            lines += [f"--- {shown(file.name)}", f"+++ {shown(str(file.copy))}"]
+            lines += [f"--- {display_name(file.name)}", f"+++ {display_name(str(file.copy))}"]
             old, new = (re.split(r"\r\n?|\n", text) for text in (file.original, file.text))
             for a, a_end, b, b_end in _differences(old, new):
                 lines.append(f"@@ -{_range(a, a_end)} +{_range(b, b_end)} @@")

@@ -74,7 +74,7 @@ class Document:
             raise self.error(path, f"{_describe(path)} must be a whole number, 0 or more.", remedy)
         return int(value)
 
-    def share(self, *path: str | int, of: int, default: int | str, round_up: bool) -> int:
+    def pod_count(self, *path: str | int, of: int, default: int | str, round_up: bool) -> int:
         """A number of pods, written as an integer or as a percentage of `of`."""
         value = self.get(*path)
         value = default if value is None else value

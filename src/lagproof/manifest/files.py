@@ -45,7 +45,7 @@ def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
 
 def objects_in(name: str, data: bytes, limits: ParseLimits | None = None) -> Iterator[Document]:
     for value, lines in parse(_decode(data, name), name, limits):
-        yield from _objects(shown(name), value, lines)
+        yield from _objects(display_name(name), value, lines)
 
 
 def read_text(name: str) -> str:
@@ -54,7 +54,7 @@ def read_text(name: str) -> str:
     return _decode(_content(name, limit), name, "replace")
 
 
-def shown(name: str) -> str:
+def display_name(name: str) -> str:
     """A file name for reports. Bytes that are not UTF-8 are replaced, since JSON needs text."""
     return os.fsencode(name).decode(errors="replace")
 

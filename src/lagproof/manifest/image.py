@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from lagproof.manifest.dockerfile import Instruction, instructions
 from lagproof.manifest.document import ManifestError
-from lagproof.manifest.files import read_text, shown
+from lagproof.manifest.files import display_name, read_text
 from lagproof.manifest.limits import MIB, Limit
 from lagproof.manifest.shell import MAX_SCRIPT
 
@@ -70,7 +70,7 @@ class Image:
 
     @property
     def file(self) -> str:
-        return shown(self.dockerfile)
+        return display_name(self.dockerfile)
 
     def source(self, path: str) -> Source | None:
         """The text that COPY puts at an absolute path, if it is among the user's files."""
@@ -189,5 +189,5 @@ def _absolute(folder: str, path: str) -> str:
 def _script(name: str) -> Source:
     """Read a copied file. One that is too large for a script counts as a binary, with no text."""
     if os.path.getsize(name) > MAX_SCRIPT:
-        return Source("", shown(name))
-    return Source(re.sub(r"\r\n?", "\n", read_text(name)), shown(name))
+        return Source("", display_name(name))
+    return Source(re.sub(r"\r\n?", "\n", read_text(name)), display_name(name))

@@ -39,12 +39,12 @@ def of_kind(documents: Sequence[Document], *kinds: str) -> list[Document]:
     return [each for each in documents if each.kind in kinds and is_in_expected_group(each)]
 
 
-def together(one: Document, other: Document) -> bool:
+def same_namespace(one: Document, other: Document) -> bool:
     """Whether two objects share a namespace. One with no namespace matches any."""
     return one.namespace == other.namespace or not (one.namespace and other.namespace)
 
 
-def refuse_twins(documents: Sequence[Document]) -> list[Document]:
+def deduplicate(documents: Sequence[Document]) -> list[Document]:
     """Drop exact copies, and reject different objects of the same name: either might win."""
     seen: dict[tuple[str, str, str], Document] = {}
     for each in documents:

@@ -52,7 +52,7 @@ async def fitting_sandbox(
             if not lacking:
                 raise
             problem = (
-                f"container `{lacking}` has no command, and its image cannot run: {error.why}."
+                f"container `{lacking}` has no command, and its image cannot run: {error.reason}."
             )
             raise selection.workload.error(
                 selection.written.container(lacking).path, problem, error.REMEDY
@@ -133,7 +133,7 @@ async def _build(sandbox: ContainerSandbox, dockerfile: str) -> str:
         return await sandbox.build(dockerfile)
     except EngineError as error:
         raise SandboxError(
-            f"{dockerfile}: the build failed:\n{error.said}\nIts context is the file's own folder. "
+            f"{dockerfile}: the build failed:\n{error.output}\nIts context is the file's folder. "
             "For another, or for arguments, build the image yourself and give --image."
         ) from None
 
@@ -142,7 +142,7 @@ async def _pull(plan: Plan, sandbox: ContainerSandbox, name: str, reference: str
     try:
         await sandbox.pull(reference)
     except EngineError as error:
-        why = error.said.rpartition("\n")[2].rstrip(".")
+        why = error.output.rpartition("\n")[2].rstrip(".")
         remedy = f"Log in to its registry, or give `--image {name}=REF`, or "
         if name == plan.roles.server.name:
             remedy += "--dockerfile FILE, or the server's command after `--`."

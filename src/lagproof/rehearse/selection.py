@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from lagproof.manifest import Document, ManifestError
-from lagproof.manifest.relations import LABELS, POD, Relations, of_kind, refuse_twins, together
+from lagproof.manifest.relations import LABELS, POD, Relations, deduplicate, of_kind, same_namespace
 from lagproof.rehearse.options import Options
 from lagproof.workload.model import Workload
 
@@ -38,12 +38,12 @@ class Selection:
 def select(documents: Sequence[Document], paths: Sequence[str], options: Options) -> Selection:
     relations = Relations(documents)
     workload = _workload(documents, relations, ", ".join(paths), options.workload)
-    neighbours = [each for each in documents if together(each, workload)]
+    neighbours = [each for each in documents if same_namespace(each, workload)]
     named = set(_strings(workload.get(*POD)))
     config = [d for d in of_kind(neighbours, "ConfigMap", "Secret") if d.name in named]
     services = _services(workload, relations, of_kind(neighbours, "Service"), options.service)
     budgets = relations.budgets(workload) if options.event == "drain" else []
-    config, services, budgets = map(refuse_twins, (config, services, budgets))
+    config, services, budgets = map(deduplicate, (config, services, budgets))
     return Selection(workload, services, config, neighbours, budgets, relations)
 
 
@@ -83,7 +83,7 @@ def _workload(
             f"there are several workloads: {choices}.",
             f"Choose one, as in `--workload {chosen[0].name}`.",
         )
-    if len(chosen := refuse_twins(chosen)) > 1:
+    if len(chosen := deduplicate(chosen)) > 1:
         choices = _some([_names(each)[-1] for each in chosen])
         raise chosen[1].error(
             (),

@@ -59,7 +59,7 @@ def _allows_no_eviction(files: FileEvidence, budget: Document) -> Iterator[Findi
         return  # The number of pods depends on the cluster.
 
     def allows(pods: int) -> bool:
-        limit = budget.share("spec", field, of=pods, default=0, round_up=True)
+        limit = budget.pod_count("spec", field, of=pods, default=0, round_up=True)
         return limit > 0 if field == "maxUnavailable" else pods > limit
 
     fewest, most = map(sum, zip(*map(files.relations.replicas, members), strict=True))

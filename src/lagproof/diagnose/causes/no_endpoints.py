@@ -62,7 +62,7 @@ def _of_statefulset(files: FileEvidence) -> Iterator[Finding]:
     if fewest == 1:
         message = "A StatefulSet stops its only pod before it starts the next."
         yield _outage(files, locate(document, "spec", "replicas"), message, certain=most == 1)
-    elif document.share(*at, "maxUnavailable", of=fewest, default=1, round_up=False) >= fewest:
+    elif document.pod_count(*at, "maxUnavailable", of=fewest, default=1, round_up=False) >= fewest:
         message = f"Where its feature gate is on, maxUnavailable lets all {fewest} pods go at once."
         remedy = r.ManifestChange("Set it to 1.", "maxUnavailable")
         yield Finding(locate(document, *at, "maxUnavailable"), message, [remedy])
@@ -90,8 +90,8 @@ def _of_deployment(files: FileEvidence) -> Iterator[Finding]:
 
 def unavailable(deployment: Document, replicas: int) -> int:
     at = ("spec", "strategy", "rollingUpdate")
-    surge = deployment.share(*at, "maxSurge", of=replicas, default="25%", round_up=True)
-    limit = deployment.share(*at, "maxUnavailable", of=replicas, default="25%", round_up=False)
+    surge = deployment.pod_count(*at, "maxSurge", of=replicas, default="25%", round_up=True)
+    limit = deployment.pod_count(*at, "maxUnavailable", of=replicas, default="25%", round_up=False)
     return limit if limit or surge else 1  # With both at 0 the rollout could not move.
 
 
@@ -99,7 +99,7 @@ def _of_daemonset(files: FileEvidence) -> Iterator[Finding]:
     document, services = files.workload.document, files.workload.services
     at = ("spec", "updateStrategy", "rollingUpdate")
     local = [each for each in services if each.get("spec", "internalTrafficPolicy") == "Local"]
-    if document.share(*at, "maxSurge", of=100, default=0, round_up=True):
+    if document.pod_count(*at, "maxSurge", of=100, default=0, round_up=True):
         return
     if document.get(*at, "maxUnavailable") == "100%":
         message = "maxUnavailable lets every node's pod go at once."

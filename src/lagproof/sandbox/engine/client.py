@@ -26,15 +26,15 @@ class NoEngineError(SandboxError):
         "command after `--`, as in `lagproof rehearse app.yaml -- uvicorn app:app --host 0.0.0.0`."
     )
 
-    def __init__(self, why: str) -> None:
-        super().__init__(f"The container sandbox cannot work: {why}. {self.REMEDY}")
-        self.why = why
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The container sandbox cannot work: {reason}. {self.REMEDY}")
+        self.reason = reason
 
 
 class EngineError(SandboxError):
-    def __init__(self, command: str, said: str) -> None:
-        self.said = "\n".join(said.strip().splitlines()[-_ERROR_LINES:])
-        super().__init__(f"`{command}` failed: {self.said}")
+    def __init__(self, command: str, output: str) -> None:
+        self.output = "\n".join(output.strip().splitlines()[-_ERROR_LINES:])
+        super().__init__(f"`{command}` failed: {self.output}")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Engine:
             except TimeoutError:
                 reasons.append(f"{name} does not answer")
             except (EngineError, ValueError, LookupError) as error:
-                message = error.said if isinstance(error, EngineError) else str(error)
+                message = error.output if isinstance(error, EngineError) else str(error)
                 reasons.append(f"{name} does not work ({' '.join(message.split())[:200]})")
         raise NoEngineError(", and ".join(reasons))
 

@@ -51,7 +51,7 @@ class EnginePod:
             env = await self._env_passer.arguments(spec.env, spec.secrets, image.env)
             name = await self._create(spec, env)
         except EngineError as error:
-            raise StartError(error.said) from None
+            raise StartError(error.output) from None
         if self._removed:
             raise StartError("the pod has been removed")
         delays = Delays(exec=self._exec_delay)
