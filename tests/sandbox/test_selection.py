@@ -1,6 +1,7 @@
 """Which sandbox is chosen, and what the user is told."""
 
 import errno
+import os
 import subprocess
 import sys
 
@@ -82,6 +83,20 @@ def test_tmp_works_where_a_mount_below_it_rules_out_an_overlay(kind, tmp_path):
     setup = f"linux.mount('tmpfs', '{tmp_path}'); open('{tmp_path}/file', 'w').write('host')"
     script = f"cat {tmp_path}/file >/tmp/copy$$; touch {tmp_path}/new 2>&- || cat /tmp/copy$$; echo"
     assert on_another_host(setup, script)[:2] == ["namespaces: user namespaces work here", "host"]
+
+
+@needs_namespaces
+def test_the_root_is_writable_where_the_host_has_mounts_below_etc_run_and_var(kind):
+    setup = "linux.attach(linux.clone_tree('/etc/group'), '/etc/group'); "
+    setup += "linux.mount('tmpfs', '/run/lock'); linux.mount('tmpfs', '/var/cache')"
+    new = [
+        f"{top}/lagproof-test" for top in ("/etc", "/run", "/run/lock", "/var/cache", "/var/lib")
+    ]
+    script = (
+        f"for path in /etc/group {' '.join(new)}; do echo >>$path; done; head -c 5 /etc/group; echo"
+    )
+    assert on_another_host(setup, script)[:2] == ["namespaces: user namespaces work here", "root:"]
+    assert not any(map(os.path.exists, new))
 
 
 async def test_macos_gets_the_process_sandbox(monkeypatch):

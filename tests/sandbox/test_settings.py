@@ -274,3 +274,7 @@ def test_an_overrun_is_repaid_but_stops_no_process_for_more_than_a_period(monkey
     assert signals_at(0.201, cpu=0.026) == resume
     assert signals_at(0.202, cpu=0.027) == []
     assert signals_at(0.250, cpu=0.027, reaped=0.01) == stop
+    limit.let_run(0.26)
+    assert sent[-1:] == resume
+    assert signals_at(0.261, cpu=0.028, reaped=0.01) == []
+    assert signals_at(0.271, cpu=0.038, reaped=0.01) == stop

@@ -183,7 +183,7 @@ class Init:
     def signal(self, request: Request) -> None:
         """A throttled container is resumed, so that the signal is not handled late."""
         self._server.signal_child(request)
-        self.limiter.resume(self._mount_namespaces.get(request.args["process"], 0))
+        self.limiter.let_run(self._mount_namespaces.get(request.args["process"], 0))
 
     def start_client(self, request: Request) -> None:
         def run_in_child() -> NoReturn:

@@ -97,8 +97,8 @@ def is_within(path: str, folders: Iterable[str]) -> bool:
 def _show_entries(folder: str, root: str, wanted: Collection[str]) -> None:
     for entry in list(os.scandir(folder)):
         path, target = entry.path, root + entry.path
-        # An entry may be deleted meanwhile, or be another user's FUSE mount.
-        with contextlib.suppress(FileNotFoundError, PermissionError, ConnectionError):
+        # An entry may be deleted meanwhile, or be a stale NFS mount or another user's FUSE mount.
+        with contextlib.suppress(OSError):
             if entry.is_symlink():
                 os.symlink(os.readlink(path), target)
             elif entry.is_dir():

@@ -72,6 +72,7 @@ class CpuLimit:
         self._last = samples
         self._charged_for_exited = 0.0
         self._stopped: set[int] = set()
+        self._runs_until = 0.0
 
     def enforce(self, now: float, samples: Samples) -> float:
         """Returns the seconds until it should be called again."""
@@ -80,14 +81,19 @@ class CpuLimit:
             periods = (now - self._period_ends) // _PERIOD + 1
             self._period_ends += periods * _PERIOD
             self._left = min(self._left + periods * self._quota, self._quota)
-            self.resume()
-        elif self._left <= 0:
+            self._resume()
+        elif self._left <= 0 and now >= self._runs_until:
             signal_all(busy - self._stopped, signal.SIGSTOP)
             self._stopped |= busy
             return self._period_ends - now
         return min(max(self._left, _SHORTEST_SAMPLE), self._period_ends - now)
 
-    def resume(self) -> None:
+    def let_run(self, now: float) -> None:
+        """Lift the throttling for long enough to handle a signal. The time is still charged."""
+        self._runs_until = now + _LONGEST_SAMPLE
+        self._resume()
+
+    def _resume(self) -> None:
         signal_all(self._stopped & self._last.keys(), signal.SIGCONT)
         self._stopped.clear()
 
@@ -160,9 +166,9 @@ class Limiter:
     def limit_memory(self, container: int, limit: MemoryLimit, on_oom: Callable[[], None]) -> None:
         self._memory[container] = limit, on_oom
 
-    def resume(self, container: int) -> None:
+    def let_run(self, container: int) -> None:
         if container in self._cpu:
-            self._cpu[container].resume()
+            self._cpu[container].let_run(time.monotonic())
 
     def forget(self, container: int) -> None:
         self._cpu.pop(container, None)
