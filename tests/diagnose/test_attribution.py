@@ -69,7 +69,7 @@ STORIES = {
     "failed on a warm new pod": ("unexplained", request(8, 8.1, "status", "new", status=500)),
     "failed on a pod left alone": ("unexplained", request(4, 4.1, "closed")),
     "told 404 by a stopping pod": ("unexplained", request(10, 10.1, "status", status=404)),
-    "cut by a crash": ("unexplained", request(5.9, 6, "closed", "new"), CRASH),
+    "cut by a crash": ("container-crashed", request(5.9, 6, "closed", "new"), CRASH),
     "failed before the rollout": ("baseline", request(1.5, 1.6, "status", status=500)),
 }
 

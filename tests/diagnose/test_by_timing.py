@@ -44,6 +44,7 @@ def rollout(*extra, exit_at=None, code=0, **workload):
         f.ExitSeen(exit_at, "old", code),
         f.AddressRemoved(exit_at, "old"),
         *(request(second + 0.5) for second in range(60)),
+        *(request(at) for at in (9.1, 9.2, 9.3)),
         *extra,
         f.RunFinished(60),
     ]
@@ -128,10 +129,10 @@ def test_overload_needs_both_a_shortage_and_slow_answers():
     assert causes(rollout(short, lost)) == causes(rollout(lost, *slow)) == {"unexplained": 1}
 
 
-def test_a_crash_explains_nothing_and_spoils_a_pass():
+def test_a_crash_is_the_cause_of_losses_near_it_and_spoils_a_pass():
     crash = f.ExitSeen(11, "other", 137, "OOMKilled")
     [finding] = diagnose(rollout(crash, request(10.2, "refused"))).findings
-    assert (finding.cause, "OOMKilled" in finding.message) == ("unexplained", True)
+    assert (finding.cause, "OOMKilled" in finding.message) == ("container-crashed", True)
     assert [diagnose(rollout(*each)).verdict for each in ([], [crash])] == ["pass", "inconclusive"]
 
 
@@ -145,6 +146,12 @@ def test_an_incomplete_run_never_passes(missing):
 def test_a_short_body_with_no_length_may_have_been_cut(size, verdict):
     facts = rollout(request(5, unframed=100), request(10.2, unframed=size))
     assert diagnose(facts).verdict == verdict
+
+
+def test_too_few_requests_around_a_pods_stop_prove_nothing():
+    thin = [fact for fact in rollout() if not (isinstance(fact, f.Request) and 9 < fact.at < 10)]
+    assert [each.code for each in diagnose(thin).inconclusive] == ["too-few-requests"]
+    assert diagnose(rollout()).verdict == "pass"
 
 
 def test_faults_that_lost_nothing_are_warnings():

@@ -32,7 +32,7 @@ def test_a_body_that_was_cut_is_found_although_the_engine_tells_of_the_exit_late
     whole, cut = (
         request(at, at + 1, "ok", status=200, unframed=n) for at, n in ((5, 100), (9.1, 40))
     )
-    facts = rollout(whole, cut, f.ContainerExited(10.8, "old", 0))
+    facts = rollout(whole, cut, f.ContainerExited(10.8, "old", 0), signal=10.2)
     assert (diagnose(facts).lost, diagnose(published(facts)).lost) == (0, 1)
 
 

@@ -32,7 +32,7 @@ def test_a_cut_stream_is_one_request_lost_and_is_no_slow_request():
     result = diagnosed(*stream(0, 14.5), *stream(1, 14.5, orderly=True))
     [finding] = result.findings
     assert (result.verdict, result.sent, finding.cause, finding.lost) == (
-        ("fail", 4, "stream-cut", 1)
+        ("fail", 7, "stream-cut", 1)
     )
     assert "0.50 s after the stop signal. Seen as: no close frame (1)" in finding.message
     assert result.run.longest_request < 0.1

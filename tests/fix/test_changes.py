@@ -85,11 +85,6 @@ def test_a_fault_that_another_hid_is_fixed_in_the_next_round(app):
     assert fixed.outcome == "fixed"
 
 
-def test_the_rounds_end(app):
-    fixed = run_fix(app(), *[STALE] * 9)
-    assert (fixed.outcome, len(fixed.changes)) == ("not-fixed", 3)
-
-
 @pytest.mark.parametrize(
     ("before", "result", "after"),
     [

@@ -111,9 +111,39 @@ async def test_a_request_meets_the_stop_signal_by_a_route_or_a_pooled_connection
         handle(p.Send(3600))
         await replies.get()
         handle(p.Route([new.backend, old.backend] if routed else [new.backend]))
+        if client == "fresh" and not routed:
+            await replies.get()  # The one that took the route in its last moment.
         handle(p.SendBeforeSignal("a"))
     sent = [replies.get_nowait() for _ in range(replies.qsize())]
     assert p.SentBeforeSignal("a") in sent
     # The extra request is the one with no due time, so its `late` is 0.
     extra = [r for r in sent if isinstance(r, Request) and r.pod == "a" and not r.late]
     assert len(extra) == reached
+
+
+@pytest.mark.parametrize(("client", "extra"), [("fresh", 1), ("keepalive", 0)])
+async def test_a_new_connection_takes_a_route_in_its_last_moment(servers, client, extra):
+    old, new = servers
+    old.answer_all()
+    new.answer_all()
+    async with generator(old, [client], rate=1) as (handle, replies):
+        handle(p.Send(3600))
+        await replies.get()
+        handle(p.Route([new.backend]))
+    sent = [replies.get_nowait() for _ in range(replies.qsize())]
+    assert sum(isinstance(r, Request) and r.pod == "a" and not r.late for r in sent) == extra
+
+
+@pytest.mark.parametrize("ready", [True, False])
+async def test_a_ready_pod_gets_connections_before_its_route_and_the_others_get_no_fewer(
+    servers, ready
+):
+    old, new = servers
+    old.answer_all()
+    new.answer_all(COLD)
+    async with generator(old) as (handle, replies):
+        handle(p.ReadyNow([old.backend, new.backend] if ready else [old.backend]))
+        handle(p.Send(3600))
+        sent = [await replies.get() for _ in range(60)]
+    assert any(request.lost for request in sent) == ready
+    assert {request.pod for request in sent if request.late} == {"a"}  # Those of the schedule.

@@ -84,7 +84,7 @@ def titles(locator):
 
 def test_the_verdict_and_the_remedy_come_before_the_timeline(show):
     page = show(FAILED)
-    assert page.inner_text("h1") == "FAIL Deployment web: 3 of 5 requests lost"
+    assert page.inner_text("h1") == "FAIL Deployment web: 3 of 8 requests lost"
     remedy = page.locator(".finding .fix").first
     assert "sleep" in remedy.inner_text()
     assert remedy.bounding_box()["y"] < page.locator(".timeline").bounding_box()["y"]

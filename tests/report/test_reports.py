@@ -25,10 +25,13 @@ def test_the_json_has_the_promised_fields():
     assert document == {
         "schema": 1,
         "verdict": "fail",
-        "sent": 3,
+        "sent": 6,
         "lost": 1,
         "tolerated_lag_s": 0.04,
         "inconclusive": [],
+        "warnings": [],
+        "statuses": {"200": 5},
+        "slow": 0,
         "streams": None,
         "not_modelled": [],
         "notes": [],
@@ -48,13 +51,15 @@ def test_the_json_has_the_promised_fields():
         ],
         "view": "proxy",
         "inferred": False,
+        "odds": None,
+        "ignored": False,
     }
 
 
 def test_the_terminal_leads_with_the_verdict_then_cause_remedy_and_timeline():
     text = shown(FAILED)
     parts = [
-        "FAIL  Deployment web: 1 of 3 requests lost",
+        "FAIL  Deployment web: 1 of 6 requests lost",
         "stale-route  1 lost  web.yaml:2",
         "Fix: Add",
         "0.04  SIGTERM",
@@ -76,7 +81,7 @@ def test_a_pods_output_cannot_steer_the_terminal(on_terminal):
 
 
 @pytest.mark.parametrize(
-    ("on_terminal", "words"), [(True, "3 sent, 1 lost"), (False, "10.0 s  web-old deleted")]
+    ("on_terminal", "words"), [(True, "6 sent, 1 lost"), (False, "10.0 s  web-old deleted")]
 )
 def test_progress_is_a_live_line_on_a_terminal_and_plain_lines_in_a_log(on_terminal, words):
     console = Console(

@@ -1,28 +1,24 @@
 """The command line."""
 
-import io
-import os
 import signal
 import sys
 from typing import NoReturn
 
+from lagproof.cli.streams import status_after_writing, tolerate_write_errors
+
 
 def main() -> NoReturn:
     sys.unraisablehook = _report_unraisable
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a pod's letters.
+    tolerate_write_errors()
     try:
         # Imported here, so that Ctrl-C during the imports shows no traceback either.
         from lagproof.cli.commands import run
 
-        sys.exit(run(sys.argv[1:]))
+        sys.exit(status_after_writing(run(sys.argv[1:])))
     except KeyboardInterrupt as interrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         print("Interrupted.", file=sys.stderr)
         sys.exit(128 + getattr(interrupt, "number", signal.SIGINT))
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
-        sys.exit(141)
 
 
 def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:

@@ -46,8 +46,6 @@ def run(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         error.show()
         return BAD_INPUT
-    except BrokenPipeError:
-        raise
     except Exception as error:
         if _explain(error):
             return BAD_INPUT

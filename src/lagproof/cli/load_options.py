@@ -89,19 +89,17 @@ load_options = stacked(
         parse=file_bytes,
     ),
     option(
+        "--request-timeout SECONDS",
+        "How long a client waits.  [default: 5 s more than the slowest answer with no rollout]",
+        type=Number(0.01, 3600),
+    ),
+    option(
         "--expect-status CODE",
         "Count this error status as served.",
         "expected",
         repeats=True,
         type=IntRange(400, 599),
     ),
-)
-
-
-request_timeout_option = option(
-    "--request-timeout SECONDS",
-    "How long a client waits for an answer.  [default: 5 more than the slowest before the rollout]",
-    type=Number(0.1, 3600),
 )
 
 

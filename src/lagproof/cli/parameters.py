@@ -1,12 +1,16 @@
 """Turns the words of a command line into checked values."""
 
+import difflib
 import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
+
+from lagproof.diagnose.attribution import CauseName
+from lagproof.recording.codes import InconclusiveCode, WarningCode
 
 
 class Number(click.FloatRange):
@@ -59,6 +63,27 @@ record_option = option("--record FILE", "Save the recording, for `lagproof repor
 strict_option = option("--strict", "Fail on warnings too.")
 
 
+def _ignorable(code: str) -> str:
+    known = {*get_args(CauseName), *get_args(InconclusiveCode), *get_args(WarningCode)}
+    if code == "run-incomplete":
+        raise ValueError("a run that did not end can never pass.")
+    if code not in known:
+        near = difflib.get_close_matches(code, known, n=1)
+        raise ValueError(
+            f"did you mean {near[0]}?" if near else "give a cause or a code from the report."
+        )
+    return code
+
+
+ignore_option = option(
+    "--ignore CODE",
+    "Show this cause or inconclusive code, but do not let it decide.",
+    "ignored",
+    parse=_ignorable,
+    repeats=True,
+)
+
+
 def take(kind: type[_T], given: dict[str, Any]) -> _T:
     """Makes a dataclass from the options that are named as its fields are, and removes those."""
     return kind(
@@ -77,7 +102,7 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
     return add
 
 
-run_outputs = stacked(json_option, html_option, record_option, strict_option)
+run_outputs = stacked(json_option, html_option, record_option, strict_option, ignore_option)
 
 
 def kubeconfig_options(purpose: str) -> Callable[[_F], _F]:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from lagproof.cli.commands import STATUS
-from lagproof.cli.parameters import html_option, json_option, strict_option
+from lagproof.cli.parameters import html_option, ignore_option, json_option, strict_option
 from lagproof.commands.reporting import Reporting
 from lagproof.recording import jsonl
 
@@ -15,6 +15,7 @@ from lagproof.recording import jsonl
 @json_option
 @html_option
 @strict_option
+@ignore_option
 def command_line(recording: str, **given: Any) -> int:
     """Diagnose a saved run again.
 

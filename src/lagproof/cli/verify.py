@@ -14,7 +14,6 @@ from lagproof.cli.load_options import (
     default_rates,
     load_options,
     request_line,
-    request_timeout_option,
 )
 from lagproof.cli.parameters import (
     Number,
@@ -72,7 +71,6 @@ def _authorities(value: str) -> str:
 )
 @cluster_options
 @load_options
-@request_timeout_option
 @option("--rate N", f"Requests a second, in all.  {default_rates(_RATE)}", type=Number(1, 2000))
 @option(
     "--timeout SECONDS",

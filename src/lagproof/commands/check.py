@@ -22,24 +22,24 @@ def run(
     json_file: str | None,
     sarif: str | None,
     strict: bool,
+    ignored: Sequence[str],
 ) -> Verdict:
     documents = manifest.read(paths)
     if not documents:  # As when `helm template` has failed, ahead of a pipe.
         given = ", ".join(STDIN if path == "-" else path for path in paths)
         raise manifest.ManifestError(given, "no Kubernetes object.", "Give the rendered manifests.")
     built = [(name, read_image(file)) for name, file in dockerfiles]
-    result = check.check(documents, built, worst_lag=lag + min_sync_period, strict=strict)
+    result = check.check(
+        documents, built, worst_lag=lag + min_sync_period, strict=strict, ignored=ignored
+    )
     inputs = {*paths, *(file for _, file in dockerfiles), *(each.file for each in documents)}
     inputs.update(each.location.file for each in result.findings)
     outputs.check({"--json": json_file, "--sarif": sarif}, inputs)
-    if json_file:
-        outputs.write(json_file, to_json(result))
-    if sarif:
-        outputs.write(sarif, to_sarif(result))
     stream = sys.stderr if "-" in (json_file, sarif) else sys.stdout
     width = min(shutil.get_terminal_size().columns, 100) if stream.isatty() else None
     print(
         to_text(result, width, coloured=stream.isatty() and not os.environ.get("NO_COLOR")),
         file=stream,
     )
+    outputs.write_each([(json_file, lambda: to_json(result)), (sarif, lambda: to_sarif(result))])
     return result.verdict

@@ -24,7 +24,7 @@ def run(cluster: RealCluster, options: MeasureOptions, profile_file: str) -> Ver
         warn(f"\nINCONCLUSIVE  {error.reason}.\n  {error.remedy} No profile was saved.")
         return "inconclusive"
     print(printable(f"\n{to_text(profile)}"), file=sys.stdout if to_file else sys.stderr)
-    outputs.write(profile_file, profile.to_json())
+    outputs.write_each([(profile_file, profile.to_json)])
     if to_file:
         print(printable(f"Next: lagproof rehearse PATH --lag-profile {shlex.quote(profile_file)}"))
     return "pass"

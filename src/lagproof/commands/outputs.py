@@ -1,11 +1,14 @@
 """Where results go. A path is checked before the run, and written only once there is a result."""
 
+import errno
 import os
+import stat
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lagproof.commands import OptionError
+from lagproof.recording.files import replace_file
 
 
 def check(
@@ -34,12 +37,34 @@ def _is_writable(name: str) -> bool:
     return bool(name) and os.path.isdir(folder) and os.access(folder, os.W_OK)
 
 
-def write(name: str, data: bytes) -> None:
+def write_each(outputs: Iterable[tuple[str | None, Callable[[], bytes]]]) -> None:
+    """Writes each output that has a name. One that fails does not keep the others back."""
+    problems = []
+    for name, make in outputs:
+        try:
+            if name:
+                _write(name, make())
+        except OSError as error:
+            problems.append(f"cannot write {name}: {error.strerror}.")
+    if problems:
+        raise OptionError("\n".join(problems))
+
+
+def _write(name: str, data: bytes) -> None:
     if name == "-":
+        sys.stdout.flush()
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
         return
-    try:
+    path = Path(os.path.realpath(name))
+    is_stream = os.path.abspath(name).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    if is_stream or (path.exists() and not path.is_file()):
         Path(name).write_bytes(data)
+        return
+    try:
+        replace_file(path, data, stat.S_IMODE(path.stat().st_mode) if path.exists() else None)
     except OSError as error:
-        raise OptionError(f"cannot write {name}: {error.strerror}.") from None
+        # A file that is mounted into a container, or is in a read-only folder, cannot be renamed.
+        if error.errno not in (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        path.write_bytes(data)

@@ -1,6 +1,6 @@
 """From a run's recording to its verdict and reports."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -20,6 +20,7 @@ class Reporting:
     html: str | None = None
     record: str | None = None
     strict: bool = False
+    ignored: Sequence[str] = ()
 
     @property
     def _files(self) -> dict[str, str | None]:
@@ -29,20 +30,23 @@ class Reporting:
         outputs.check(self._files, inputs, copies)
 
     def diagnose(self, facts: Sequence[Fact]) -> Diagnosis:
-        return diagnose(facts, strict=self.strict)
+        return diagnose(facts, strict=self.strict, ignored=self.ignored)
 
     def report(self, facts: Sequence[Fact], fixed: fix.FixResult | None = None) -> Verdict:
-        if self.record:  # First, since every other output can be made from it again.
-            outputs.write(self.record, jsonl.dump(facts))
-        diagnosis = fixed.last if fixed else self.diagnose(facts)
-        if self.json_file:
-            more = {"fix": fix.fields(fixed)} if fixed else {}
-            outputs.write(self.json_file, json_result.to_json(diagnosis, **more))
-        if self.html:
-            outputs.write(self.html, to_html(diagnosis, fixed))
+        """The verdict is shown first, so that no file that cannot be written hides it."""
         console = Console(stderr="-" in self._files.values(), highlight=False)
-        if fixed:
-            fix.show(fixed, console)
-        else:
-            terminal.show(diagnosis, console)
-        return diagnosis.verdict
+        files: list[tuple[str | None, Callable[[], bytes]]] = [
+            (self.record, lambda: jsonl.dump(facts))
+        ]
+        try:
+            diagnosis = fixed.last if fixed else self.diagnose(facts)
+            more = {"fix": fix.fields(fixed)} if fixed else {}
+            files.append((self.json_file, lambda: json_result.to_json(diagnosis, **more)))
+            files.append((self.html, lambda: to_html(diagnosis, fixed)))
+            if fixed:
+                fix.show(fixed, console)
+            else:
+                terminal.show(diagnosis, console)
+        finally:  # Even after a bug of ours, the recording lets everything else be made again.
+            outputs.write_each(files)
+        return fixed.verdict if fixed else diagnosis.verdict

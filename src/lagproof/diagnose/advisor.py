@@ -60,16 +60,20 @@ class Advisor:
         )
         return self.with_grace(r.PreStopSleep(preface + text, self.workload.container, seconds))
 
+    def grace_after(self, hook: float) -> int:
+        """The grace period that covers such a hook, and then the server's whole drain."""
+        return grace_for(hook, max(self.longest_request, self.workload.drain_timeout))
+
     def with_grace(self, sleep: r.PreStopSleep) -> list[r.Remedy]:
-        fits = grace_for(sleep.seconds, self.longest_request) <= self.workload.grace
+        fits = self.grace_after(sleep.seconds) <= self.workload.grace
         return [sleep] if fits else [sleep, self.longer_grace(sleep.seconds)]
 
     def longer_grace(self, hook: float, *, at_least: bool = False) -> r.GracePeriod:
         """With `at_least`, the hook was cut off after that long, so its full time is unknown."""
         known = self.workload.hook_waits >= hook or not at_least
         hook = max(hook if known else 2 * hook, self.workload.hook_waits)
-        seconds = max(grace_for(hook, self.longest_request), self.workload.grace + MARGIN)
-        rule = f"the preStop hook's whole duration plus {grace_for(0, self.longest_request)} s"
+        seconds = max(self.grace_after(hook), self.workload.grace + MARGIN)
+        rule = f"the preStop hook's whole duration plus {self.grace_after(0)} s"
         text = f"Raise terminationGracePeriodSeconds to {seconds if known else rule}."
         return r.GracePeriod(text, seconds)
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -31,6 +31,7 @@ class CheckResult:
     workloads: int
     silenced: int
     unchecked: dict[str, list[str]]  # Each reason, with the workloads that it holds for.
+    ignored: Collection[str]  # Causes that are shown, but do not decide the verdict.
 
 
 def check(
@@ -39,6 +40,7 @@ def check(
     *,
     worst_lag: float,
     strict: bool = False,
+    ignored: Collection[str] = (),
 ) -> CheckResult:
     related = of_kind(documents, *_RELATED, "HorizontalPodAutoscaler", "ScaledObject")
     for document in of_kind(related, "Deployment", "StatefulSet", "DaemonSet"):
@@ -50,19 +52,23 @@ def check(
     findings, silenced = [], 0
     for files in evidence:
         document = files.workload.document
-        ignored = _ignored(document) | _ignored(document, "spec", "template")
+        annotated = _ignored(document) | _ignored(document, "spec", "template")
         for each in findings_in_files(files):
-            if each.cause in ignored or (each.about and each.cause in _ignored(each.about)):
+            if each.cause in annotated or (each.about and each.cause in _ignored(each.about)):
                 silenced += 1
             else:
                 findings.append(each)
     findings.sort(key=lambda f: (get_args(Severity).index(f.severity), f.location))
     failing = ("error", "warning") if strict else ("error",)
-    verdict: Verdict = "fail" if any(f.severity in failing for f in findings) else "pass"
+    verdict: Verdict = (
+        "fail"
+        if any(f.severity in failing and f.cause not in ignored for f in findings)
+        else "pass"
+    )
     if strict and not evidence:
         verdict = "inconclusive"
     unchecked = _unchecked(documents, relations, evidence)
-    return CheckResult(verdict, findings, len(evidence), silenced, unchecked)
+    return CheckResult(verdict, findings, len(evidence), silenced, unchecked, ignored)
 
 
 def _is_whole(workload: Document) -> bool:

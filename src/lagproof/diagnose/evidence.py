@@ -70,11 +70,5 @@ class FileEvidence:
         return self.serves(container) and not hook.opaque and hook.delays < self.worst_lag
 
     def advisor(self, container: Container) -> Advisor:
-        # Of the server itself: a remedy must still hold once a shell is out of the way.
-        timeout = container.launch.innermost.timeout
-        longest = timeout.seconds if timeout else None
-        return Advisor(
-            container.summary(),
-            self.worst_lag,
-            _ASSUMED_LONGEST_REQUEST if longest is None else longest,
-        )
+        summary = container.summary()
+        return Advisor(summary, self.worst_lag, summary.drain_timeout or _ASSUMED_LONGEST_REQUEST)

@@ -19,6 +19,8 @@ class Finding:
     severity: Severity = "warning"  # It becomes an error if requests were lost to it.
     view: Literal["proxy", "ingress"] | None = None  # Whose endpoint list was stale.
     about: Document | None = None  # A Service or PodDisruptionBudget that can silence it.
+    measured: bool = False  # A warning of a fault that was observed, and that no request hit.
+    odds: float | None = None  # That a rollout at this rate loses a request to it.
     # The registry of causes fills in the rest.
     cause: str = ""
     workload: str = ""

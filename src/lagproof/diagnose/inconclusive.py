@@ -1,10 +1,11 @@
 """The reasons for which a run can neither pass nor fail. A false pass is the worst answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from lagproof.diagnose import engine_delays, streams
 from lagproof.diagnose.evidence import ClusterEvidence, RunEvidence
 from lagproof.diagnose.run import Run
+from lagproof.diagnose.truncation import short_bodies
 from lagproof.recording import facts as f
 from lagproof.recording.codes import InconclusiveCode
 from lagproof.recording.facts import InconclusiveReason as Reason
@@ -12,6 +13,9 @@ from lagproof.recording.facts import InconclusiveReason as Reason
 _STALL = 0.5  # A pause this long could hide a whole window of losses.
 _LATE = 0.1
 _LATE_SHARE = 0.05
+_BEFORE_DELETION = 2  # Requests of the last seconds before a deletion count as meeting the stop.
+_ENOUGH = 3
+_AFTER_CRASHES = ("pod-crash-loop", "pod-not-ready", "probe-failing", "rollout-stuck")
 _QUIETER = "Lower --rate, or use a less busy machine."
 
 
@@ -28,25 +32,49 @@ class Inconclusive(Exception):
         return Reason(at, self.code, self.reason, self.remedy, self.pod)
 
 
-def inconclusive_reasons(evidence: RunEvidence) -> list[Reason]:
-    run = evidence.run
+def inconclusive_reasons(evidence: RunEvidence, ignored: Collection[str] = ()) -> list[Reason]:
+    """Ignored reasons are returned too, but they do not hide the ones that follow."""
+    run, losses = evidence.run, evidence.losses
     found = [*run.all(Reason), *_busy_machine(run), *engine_delays.late_starts(evidence)]
-    if failed := evidence.losses.get("baseline"):
+    found += _own_timeout(evidence)
+    if failed := losses.get("baseline"):
         reason = f"{len(failed)} requests failed before the rollout began"
         remedy = "Get the request to succeed with no rollout first."
         found.append(Reason(failed[0].at, "baseline-failed", reason, remedy, failed[0].pod))
     rolled = run.setup.live or run.deleted_pods or run.first(f.DrainBlocked)
-    if not found and not (run.first(f.RunFinished) and rolled and run.requests):
+    complete = bool(rolled and run.first(f.RunFinished) and run.requests)
+    if "container-crashed" in losses and "container-crashed" not in ignored:
+        # The crashes are why the rollout never ended, and they have already lost requests.
+        complete = complete or any(each.code in _AFTER_CRASHES for each in found)
+        found = [each for each in found if each.code not in _AFTER_CRASHES]
+
+    def decided() -> bool:
+        return any(each.code not in ignored for each in found)
+
+    if not decided() and not complete:
         found.append(
             Reason(0, "run-incomplete", "the run ended before the rollout did", "Run again.")
         )
-    if found or evidence.losses:
+    if losses.keys() - set(ignored):
         return found
-    # Nothing was lost. These say why that may yet be no proof.
-    if isinstance(evidence, ClusterEvidence):
-        return [*_on_cluster(evidence), *_untested_streams(evidence)]
-    untested = [*_untested_gap(run), *engine_delays.late_stops(run), *_untested_streams(evidence)]
-    return list(_other_failures(run)) or untested
+    # Nothing that counts was lost. These say why that may yet be no proof.
+    for check in (_other_failures, _untested, _too_few_requests):
+        if not decided():
+            found += check(evidence)
+    return found
+
+
+def _own_timeout(evidence: RunEvidence) -> Iterator[Reason]:
+    """The user's clients may wait longer than lagproof's default, and then lose nothing."""
+    lost = evidence.losses.get("unexplained", ())
+    timed_out = all(x.outcome == "timeout" and x.connection is not None for x in lost)
+    if len(evidence.losses) == 1 and lost and timed_out and not evidence.run.setup.request_timeout:
+        reason = (
+            f"{len(lost)} requests got no answer within {lost[0].ended - lost[0].at:.0f} s, which "
+            "is lagproof's own time-out"
+        )
+        remedy = "Give --request-timeout the seconds that your clients wait."
+        yield Reason(lost[0].at, "request-timeout", reason, remedy, lost[0].pod)
 
 
 def fell_behind(requests: Sequence[f.Request]) -> list[float]:
@@ -65,15 +93,74 @@ def _busy_machine(run: Run) -> Iterator[Reason]:
         yield Reason(0, "machine-busy", reason, _QUIETER)
 
 
-def _other_failures(run: Run) -> Iterator[Reason]:
-    for pod in run.pods.values():
-        if pod.crash:  # The run may have ended before the crash had cost anything.
-            reason = f"no request was lost, but {pod.crash.description}"
-            yield Reason(pod.crash.at, "container-failed", reason, "See its output.", pod.uid)
+def _other_failures(evidence: RunEvidence) -> Iterator[Reason]:
+    run = evidence.run
+    # The run may have ended before a crash had cost anything, unless the pod was stopping anyway.
+    crashes = [(p.crash, p.uid) for p in run.pods.values() if p.crash and p.crash.at < p.signalled]
+    if isinstance(evidence, ClusterEvidence):
+        crashes = [(crash, "") for crash in evidence.timing.crashes[:3]]
+    for crash, pod in () if "container-crashed" in evidence.losses else crashes:
+        reason = f"no request was lost, but {crash.description}"
+        yield Reason(crash.at, "container-failed", reason, "See its output.", pod or None)
     for ran in run.all(f.CommandRan):
         if ran.code:
             reason = f"no request of ours was lost, but --load-command exited with {ran.code}"
             yield Reason(ran.at, "load-command-failed", reason, "See its output.")
+
+
+def _untested(evidence: RunEvidence) -> Iterator[Reason]:
+    run, maybe_truncated = evidence.run, evidence.run.maybe_truncated
+    if isinstance(evidence, ClusterEvidence):
+        if not any(pod.deleted >= run.rollout for pod in run.deleted_pods):
+            remedy = "See the workload's update strategy."
+            yield Reason(0, "no-pod-replaced", "the rollout replaced no pod", remedy)
+        stopping = short_bodies(
+            run.requests, lambda x: evidence.timing.within("stale-route", x.ended)
+        )
+        maybe_truncated = stopping.cut | stopping.maybe_cut
+    else:
+        yield from () if "stale-route" in evidence.losses else _untested_gap(run)
+        yield from () if "not-ready" in evidence.losses else _untested_start(run)
+        yield from engine_delays.late_stops(run)
+    yield from _untested_streams(evidence)
+    if short := len(maybe_truncated):
+        reason = f"{short} answers with no stated length were unusually short as old pods stopped"
+        remedy = "Choose a request whose answer has a length, or is chunked."
+        yield Reason(0, "maybe-truncated", reason, remedy)
+
+
+def _too_few_requests(evidence: RunEvidence) -> Iterator[Reason]:
+    """A pod that hardly any request reached as it stopped could not have lost one."""
+    run = evidence.run
+    for pod in run.deleted_pods:
+        start, end = pod.deleted - _BEFORE_DELETION, pod.when(f.AddressRemoved)
+        if run.setup.live:  # A request's pod is unknown, so each pod counts its share.
+            end = min(end, pod.deleted + run.workload.hook_waits + _BEFORE_DELETION)
+            met = sum(start <= x.ended and x.at <= end for x in run.requests) // max(
+                run.workload.replicas, 1
+            )
+        else:
+            met = sum(start <= request.ended for request in pod.requests)
+        met += sum(stream.at >= start for stream in pod.all(f.StreamEnded))
+        if met < _ENOUGH and any(
+            pod.uid in ready for ready in run.ready.during(start, pod.deleted)
+        ):
+            reason = f"only {met} requests reached {pod.name} as it stopped; a pass needs {_ENOUGH}"
+            yield Reason(pod.deleted, "too-few-requests", reason, "Raise --rate.")
+            return
+
+
+def _untested_start(run: Run) -> Iterator[Reason]:
+    """A Ready pod failed our test requests, and the load's new connections merely missed it."""
+    for tested in run.all(f.ServedFrom):
+        if tested.at > tested.first_tried and "fresh" in run.setup.clients:
+            reason = (
+                f"{run.pods[tested.pod].name} was Ready {tested.at - tested.first_tried:.3f} s "
+                "before it could serve, but no request happened to reach it"
+            )
+            remedy = "Raise --rate, or add a readiness probe that passes only once it can serve."
+            yield Reason(tested.at, "route-gap-untested", reason, remedy)
+            return
 
 
 def _untested_gap(run: Run) -> Iterator[Reason]:
@@ -105,25 +192,3 @@ def _untested_streams(evidence: RunEvidence) -> Iterator[Reason]:
         yield Reason(
             0, "streams-untested", reason, "Raise --streams, or choose a stream that lasts."
         )
-
-
-def _on_cluster(evidence: ClusterEvidence) -> Iterator[Reason]:
-    run, timing = evidence.run, evidence.timing
-    if not any(pod.deleted >= run.rollout for pod in run.deleted_pods):
-        remedy = "See the workload's update strategy."
-        yield Reason(0, "no-pod-replaced", "the rollout replaced no pod", remedy)
-    for at, crash in timing.crashes[:3]:
-        yield Reason(at, "container-failed", f"no request was lost, but {crash}", "See its log.")
-    # A body with no stated length looks whole wherever it is cut.
-    sizes: dict[bool, list[tuple[int, int]]] = {
-        True: [],
-        False: [],
-    }  # By whether a pod was stopping.
-    for r in run.requests:
-        if r.unframed is not None:
-            sizes[timing.within("stale-route", r.ended)].append((r.target, r.unframed))
-    shortest = dict(sorted(sizes[False], reverse=True))
-    if short := sum(size < shortest.get(target, 0) for target, size in sizes[True]):
-        reason = f"{short} answers with no stated length were unusually short as old pods stopped"
-        remedy = "Choose a request whose answer has a length, or is chunked."
-        yield Reason(0, "maybe-truncated", reason, remedy)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
+from lagproof.diagnose.truncation import ShortBodies, short_bodies
 from lagproof.recording import facts as f
 
 POOL_CYCLE = 1.5  # A pool uses each of its connections at least this often.
@@ -41,6 +42,7 @@ class FactsByType:
 
 class Crash(NamedTuple):
     at: float
+    kind: Literal["exit", "oom", "postStart", "startup", "liveness"]
     description: str
 
 
@@ -69,9 +71,11 @@ class Container(FactsByType):
         unhealthy, exited = self.first(f.Unhealthy, since), self.first(f.ContainerExited, since)
         if unhealthy and not (exited and exited.at < unhealthy.at):
             description = f"{title} was stopped by its {unhealthy.check} check ({unhealthy.detail})"
-            return Crash(unhealthy.at, description)
+            return Crash(unhealthy.at, unhealthy.check, description)
+        if exited and exited.reason == "OOMKilled":
+            return Crash(exited.at, "oom", f"{title} exceeded its memory limit (OOMKilled)")
         if exited and exited.at < self.shutdown_started_at and not exited.finished:
-            return Crash(exited.at, f"{title} exited by itself, with code {exited.code}")
+            return Crash(exited.at, "exit", f"{title} exited by itself, with code {exited.code}")
         return None
 
 
@@ -95,8 +99,9 @@ class Pod(Container):
             for name, its in by_container.items()
         }
         # After the deletion, it is normal for one container to exit because another did.
-        broken = (c.crash for c in self.others.values() if c.crash)
-        self.crash = self.crash or min((b for b in broken if b.at < deleted), default=None)
+        crashes = (c.crash for c in self.others.values() if c.crash)
+        own_fault = (crash for crash in crashes if crash.at < deleted or crash.kind == "oom")
+        self.crash = self.crash or min(own_fault, default=None)
 
     def delay(self, step: Literal["start", "stop"]) -> float:
         """The seconds that an engine added. Containers start in turn, and stop together."""
@@ -129,6 +134,12 @@ class Pod(Container):
             return False
         still_accepting = self.accepted_until > (self.signalled + self.killed) / 2
         return self.signal.handled is False or still_accepting
+
+    @property
+    def killed_with_connections_open(self) -> bool:
+        """Whether clients were still using kept-alive connections when SIGKILL came."""
+        since = max(self.signalled, self.killed - POOL_CYCLE)
+        return any(request.kept and request.ended > since for request in self.requests)
 
     @cached_property
     def first_served(self) -> dict[int, float]:
@@ -176,7 +187,9 @@ class History:
 
 class Run(FactsByType):
     def __init__(self, facts: Sequence[f.Fact]) -> None:
-        facts = _mark_cut_streams(_mark_truncated(facts))
+        short = _short_bodies(facts)
+        self.maybe_truncated = short.maybe_cut
+        facts = _mark_cut_streams(_mark_cut_bodies(facts, short.cut))
         super().__init__(facts)
         self.setup = self.all(f.RunStarted)[0]
         self.workload = self.setup.workload
@@ -250,28 +263,27 @@ def _mark_cut_streams(facts: Sequence[f.Fact]) -> Sequence[f.Fact]:
     ]
 
 
-def _mark_truncated(facts: Sequence[f.Fact]) -> Sequence[f.Fact]:
-    """A body with no length looks whole wherever it is cut.
+def _short_bodies(facts: Sequence[f.Fact]) -> ShortBodies:
+    """A body is at risk if it ended with a container's exit, or after its pod was told to stop."""
+    setup = next(fact for fact in facts if isinstance(fact, f.RunStarted))
+    notice = _ENGINE_NOTICE if setup.published else EXIT_NOTICE
+    windows: defaultdict[str | None, list[tuple[float, float]]] = defaultdict(list)
+    for fact in facts:
+        if isinstance(fact, f.ContainerExited):
+            windows[fact.pod].append((fact.at - notice, fact.at + EXIT_NOTICE))
+        elif isinstance(fact, f.SignalSent):
+            windows[fact.pod].append((fact.at, NEVER))
+        elif isinstance(fact, f.HookRan) and fact.hook == "preStop" and not setup.workload.sleep:
+            windows[fact.pod].append((fact.began, NEVER))
+    return short_bodies(
+        (fact for fact in facts if isinstance(fact, f.Request)),
+        lambda request: any(start < request.ended < end for start, end in windows[request.pod]),
+    )
 
-    It was cut if it ended with its server, and is shorter than any that did not.
-    """
-    unframed = [r for r in facts if isinstance(r, f.Request) and r.unframed is not None]
-    exits = [fact for fact in facts if isinstance(fact, f.ContainerExited)]
-    published = any(isinstance(fact, f.RunStarted) and fact.published for fact in facts)
-    notice = _ENGINE_NOTICE if published else EXIT_NOTICE
-    suspects = {
-        request
-        for request in unframed
-        if any(e.pod == request.pod and -EXIT_NOTICE < e.at - request.ended < notice for e in exits)
-    }
-    shortest: dict[int, float] = {}
-    for request in unframed:
-        if request not in suspects and not request.lost:
-            size = request.unframed or 0
-            shortest[request.target] = min(size, shortest.get(request.target, NEVER))
-    cut = {r for r in suspects if (r.unframed or 0) < shortest.get(r.target, 0) and not r.lost}
+
+def _mark_cut_bodies(facts: Sequence[f.Fact], cut: set[f.Request]) -> Sequence[f.Fact]:
     return [
-        msgspec.structs.replace(fact, outcome="closed", status=None)
+        msgspec.structs.replace(fact, outcome="closed", status=None, detail="body cut short")
         if isinstance(fact, f.Request) and fact in cut
         else fact
         for fact in facts

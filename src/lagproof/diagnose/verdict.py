@@ -1,11 +1,11 @@
 """Puts a run's findings together and decides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from lagproof.diagnose import streams
+from lagproof.diagnose import answers, streams
 from lagproof.diagnose.attribution import CauseName
 from lagproof.diagnose.attribution.by_pod import cause_of
 from lagproof.diagnose.attribution.by_timing import TimingAttribution
@@ -27,6 +27,8 @@ class Diagnosis:
     verdict: Verdict
     findings: list[Finding]
     inconclusive: list[f.InconclusiveReason]
+    warnings: list[answers.AnswerWarning]
+    ignored: Collection[str]
 
     @property
     def sent(self) -> int:
@@ -49,14 +51,23 @@ class Diagnosis:
         return min(self.run.deleted_pods, key=lambda pod: pod.deleted, default=None)
 
 
-def diagnose(facts: Sequence[f.Fact], *, strict: bool = False) -> Diagnosis:
-    """With `strict`, a warning fails the run too."""
+def diagnose(
+    facts: Sequence[f.Fact], *, strict: bool = False, ignored: Collection[str] = ()
+) -> Diagnosis:
+    """With `strict`, a warning fails the run too. `ignored` causes and codes decide nothing."""
     evidence = _evidence(run := Run(facts))
     findings = sorted(findings_in_run(evidence), key=lambda each: (-each.lost, each.severity))
-    reasons = inconclusive_reasons(evidence)
-    failed = evidence.losses or run.first(f.DrainBlocked) or (strict and findings)
-    verdict: Verdict = "inconclusive" if reasons else "fail" if failed else "pass"
-    return Diagnosis(run, evidence.losses, evidence, verdict, findings, reasons)
+    reasons, warnings = inconclusive_reasons(evidence, ignored), list(answers.warnings(run))
+    failing: set[str] = {
+        *evidence.losses,
+        *(["drain-blocked"] if run.first(f.DrainBlocked) else []),
+    }
+    if strict:
+        failing.update((each.cause for each in findings), (each.code for each in warnings))
+    verdict: Verdict = "fail" if failing - {*ignored} else "pass"
+    if any(each.code not in ignored for each in reasons):
+        verdict = "inconclusive"
+    return Diagnosis(run, evidence.losses, evidence, verdict, findings, reasons, warnings, ignored)
 
 
 def _evidence(run: Run) -> RunEvidence:

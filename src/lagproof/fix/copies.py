@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from lagproof.fix.changes import Change, patch
 from lagproof.manifest import Document, ManifestError
 from lagproof.manifest.editing import Encoding, locate, put
 from lagproof.manifest.files import STDIN, display_name, objects_in, read_files
+from lagproof.recording.files import replace_file
 
 _PIPED = "rendered.yaml"
 _PATCHES = "patches"  # kubectl and lagproof read no subfolder, so the folder stays applicable.
@@ -125,15 +125,10 @@ class Copies:
             raise refuse(f"cannot write {path}.")
 
     def _write(self, path: Path, data: bytes, mode: int) -> None:
-        """By a rename, which leaves no half file and follows no link."""
         self._check(path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".lagproof-") as scratch:
-                fresh = Path(scratch, "copy")
-                fresh.write_bytes(data)
-                fresh.chmod(mode)
-                fresh.replace(path)
+            replace_file(path, data, mode)
         except OSError as error:
             problem = f"cannot write it: {error.strerror}."
             raise ManifestError(str(path), problem, "Choose another folder for --fix.") from None

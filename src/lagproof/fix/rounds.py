@@ -1,9 +1,11 @@
 """Rehearse, edit, and rehearse again. One fault can hide another, so there may be more rounds."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from lagproof.diagnose import Diagnosis
+from lagproof.diagnose import Diagnosis, Finding
 from lagproof.diagnose import remedies as r
+from lagproof.diagnose.check import check
 from lagproof.fix.availability import edit_availability
 from lagproof.fix.copies import Copies
 from lagproof.fix.draft import Draft
@@ -16,6 +18,9 @@ from lagproof.rehearse.plan import Plan
 from lagproof.report.fix import FixResult, Step
 
 _ROUNDS = 3
+_HELPED = 0.75  # Counts vary by chance, so an edit has helped only if it left less than this share.
+_SIZED = (r.PreStopSleep, r.GracePeriod)  # The remedies that could be repeated with larger values.
+Tried = dict[tuple[str, type[r.Remedy]], int]  # For each cause and kind of remedy, the loss before.
 
 
 def fix(
@@ -26,10 +31,17 @@ def fix(
 ) -> FixResult:
     first = last = rehearse(copies.documents)
     before = diagnosis = diagnose(first.facts)
+    known = {finding.cause for finding in _check(first.plan, before)}
+    tried: Tried = {}
     changes: list[str] = []
     app_steps: list[Step] = []
     for rounds_left in range(_ROUNDS, -1, -1):
-        draft = propose(diagnosis, last.plan, options)
+        findings = _to_fix(diagnosis, edited=bool(changes))
+        if changes and diagnosis.verdict == "pass":
+            # `check` must not object to an edit: to a cause that was edited, or to a new one.
+            unrelated = known - {cause for cause, _ in tried} | {f.cause for f in findings}
+            findings += (f for f in _check(last.plan, diagnosis) if f.cause not in unrelated)
+        draft = _propose(Draft(diagnosis, last.plan, options, findings), tried)
         steps = draft.steps
         if not draft.changes:
             break
@@ -39,8 +51,7 @@ def fix(
             copies.apply(draft.changes)
         except EditError as error:
             steps = [
-                Step(f.cause, "manifest", f"{f.fix} Not done here: {error}.")
-                for f in draft.findings
+                Step(f.cause, "manifest", f"{f.fix} Not done here: {error}.") for f in findings
             ]
             break
         changes += (change.summary for change in draft.changes)
@@ -50,20 +61,41 @@ def fix(
         diagnosis = diagnose(last.facts)
     if not changes:
         copies.save()
-    if diagnosis.verdict == "pass" and not steps:
+    passed = diagnosis.verdict == "pass"
+    if passed and not steps:
         steps = app_steps  # A race in the app is still there, even if the last run did not hit it.
+    after, remaining = diagnosis if changes else None, findings if changes and passed else []
     diff, patches = copies.diff(first.mask), copies.save_patches()
-    return FixResult(
-        before, diagnosis if changes else None, changes, steps, diff, copies.paths, patches
-    )
+    return FixResult(before, after, changes, steps, diff, copies.paths, patches, remaining)
 
 
-def propose(diagnosis: Diagnosis, plan: Plan, options: Options) -> Draft:
-    found = [] if diagnosis.verdict == "inconclusive" else diagnosis.findings
-    # A warning is fixed if warnings alone fail the run, or if it is a measured gap in the routes.
-    strict = diagnosis.verdict == "fail" and all(f.severity != "error" for f in found)
-    to_fix = [f for f in found if strict or f.severity == "error" or f.cause == "stale-route"]
-    draft = Draft(diagnosis, plan, options, to_fix)
+def _to_fix(diagnosis: Diagnosis, *, edited: bool) -> list[Finding]:
+    # A gap that no request happened to hit was still measured, so it can be fixed.
+    reasons = {each.code for each in diagnosis.inconclusive} - {"route-gap-untested"}
+    if reasons - {*diagnosis.ignored}:
+        return []
+    found = [each for each in diagnosis.findings if each.cause not in diagnosis.ignored]
+    if diagnosis.verdict == "fail" and all(each.severity != "error" for each in found):
+        return found  # With --strict, the warnings alone fail the run.
+    if diagnosis.verdict == "pass" and not edited:
+        return [each for each in found if each.cause == "stale-route"]
+    return [each for each in found if each.severity == "error" or each.measured]
+
+
+def _check(plan: Plan, diagnosis: Diagnosis) -> list[Finding]:
+    """What `check --strict` would fail on. Where it offers a choice, its edit is taken."""
+    workload, relations = plan.selection.workload, plan.selection.relations
+    related = (*plan.selection.services, *plan.selection.budgets, relations.autoscaler(workload))
+    result = check([workload, *filter(None, related)], worst_lag=diagnosis.run.worst_lag)
+    return [
+        replace(each, remedies=[x for x in each.remedies if not isinstance(x, r.ServerSetting)])
+        for each in result.findings
+        if each.severity != "note" and each.cause not in diagnosis.ignored
+    ]
+
+
+def _propose(draft: Draft, tried: Tried) -> Draft:
+    draft.findings = [_without_failed_remedies(each, draft, tried) for each in draft.findings]
     edit_shutdown(draft)
     edit_availability(draft)
     for cause, remedy in draft.remedies(r.Remedy):
@@ -72,3 +104,17 @@ def propose(diagnosis: Diagnosis, plan: Plan, options: Options) -> Draft:
         elif isinstance(remedy, r.StopSignal | r.ManifestChange | r.Investigate):
             draft.leave(cause, remedy.text)
     return draft
+
+
+def _without_failed_remedies(finding: Finding, draft: Draft, tried: Tried) -> Finding:
+    """An edit is made again, with new values, only if it clearly helped the time before."""
+    lost, kept = finding.lost or draft.diagnosis.lost, []
+    for remedy in finding.remedies:
+        key = finding.cause, type(remedy)
+        if not isinstance(remedy, _SIZED) or key not in tried or lost < _HELPED * tried[key]:
+            kept.append(remedy)
+            tried[key] = lost
+        else:
+            text = f"An edit of this kind did not help, so it was not repeated. {remedy.text}"
+            draft.leave(finding.cause, text)
+    return replace(finding, remedies=kept)

@@ -22,7 +22,7 @@ def edit_shutdown(draft: Draft) -> None:
             draft.leave(cause, "Once there is a preStop wait, start the server with `exec`.")
         else:
             _exec_server(draft, cause, remedy)
-    needed = [grace_for(wait, run.longest_request) for wait in waits.values() if wait]
+    needed = [draft.diagnosis.evidence.advisor.grace_after(wait) for wait in waits.values() if wait]
     if None not in waits.values():
         needed += (remedy.seconds for _, remedy in draft.remedies(r.GracePeriod))
     if (grace := max(needed, default=0)) > run.workload.grace:
@@ -92,7 +92,7 @@ def _leave_exec_sleep(draft: Draft, cause: str, name: str, wait: int, *, failed:
         f"{'; the present hook failed' if failed else ''}. Otherwise the app must itself go on "
         f"serving for {wait} s after the signal."
     )
-    if (grace := grace_for(wait, draft.run.longest_request)) > draft.run.workload.grace:
+    if (grace := draft.diagnosis.evidence.advisor.grace_after(wait)) > draft.run.workload.grace:
         text += f" Raise terminationGracePeriodSeconds to {grace}."
     draft.leave(cause, text, f'lifecycle:\n  preStop:\n    exec:\n      command: [sleep, "{wait}"]')
 

@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -86,10 +87,15 @@ class ContainerRun:
         if self._spec.liveness_probe is None:
             await asyncio.Event().wait()
             return
-        async for healthy in self._results("liveness", self._spec.liveness_probe):
-            if not healthy:
-                self._unhealthy("liveness", self._answers["liveness"].detail)
-                return
+        try_once = partial(self._probe_once, "liveness", self._spec.liveness_probe)
+        self._node.liveness_probes.add(try_once)
+        try:
+            async for healthy in self._results("liveness", self._spec.liveness_probe):
+                if not healthy:
+                    self._unhealthy("liveness", self._answers["liveness"].detail)
+                    return
+        finally:
+            self._node.liveness_probes.discard(try_once)
 
     async def follow_readiness(self, set_ready: Callable[[bool], None]) -> None:
         if self._spec.readiness_probe is None:
@@ -161,20 +167,23 @@ class ContainerRun:
     def _results(
         self, name: Literal["startup", "readiness", "liveness"], probe: Probe
     ) -> AsyncIterator[bool]:
-        async def attempt() -> bool | None:
-            try:
-                await self._actions.probe(probe)
-                answer = f.Probed(self._now(), self._uid, name, passed=True)
-            except ActionFailed as error:
-                errored = isinstance(error, ActionError)
-                answer = f.Probed(self._now(), self._uid, name, False, str(error), errored)
-            last = self._answers.get(name)
-            if last is None or (last.passed, last.detail) != (answer.passed, answer.detail):
-                self._answers[name] = answer
-                self._record(answer)
-            return None if answer.errored else answer.passed
-
+        attempt = partial(self._probe_once, name, probe)
         ticks_from = None if name == "readiness" else self._pod_added_at
         return probes.results(
             probe, attempt, self._node, started_at=self._started_at, ticks_from=ticks_from
         )
+
+    async def _probe_once(
+        self, name: Literal["startup", "readiness", "liveness"], probe: Probe
+    ) -> bool | None:
+        try:
+            await self._actions.probe(probe)
+            answer = f.Probed(self._now(), self._uid, name, passed=True)
+        except ActionFailed as error:
+            errored = isinstance(error, ActionError)
+            answer = f.Probed(self._now(), self._uid, name, False, str(error), errored)
+        last = self._answers.get(name)
+        if last is None or (last.passed, last.detail) != (answer.passed, answer.detail):
+            self._answers[name] = answer
+            self._record(answer)
+        return None if answer.errored else answer.passed

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from lagproof.diagnose.answers import REDIRECTS
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.kube import (
     ApiError,
@@ -38,7 +39,6 @@ _BATCH = 1  # Seconds of load. A baseline has at least two.
 _SKEW = 0.25  # One watch may be this far ahead of another.
 _TAIL = 5  # Seconds with no loss that end the load: a new pod or a pool may yet fail.
 _LONGEST_TAIL = 30
-_REDIRECTS = (301, 302, 303, 307, 308)
 _PING_INTERVAL = 5
 _PING_TIMEOUT = 10
 _MAX_SETTINGS = 900_000  # Bytes of settings. A Secret or ConfigMap holds 1 MiB.
@@ -149,6 +149,7 @@ def _run_started(options: VerifyOptions, subject: LiveWorkload) -> f.RunStarted:
         notes=notes,
         not_modelled=not_modelled,
         live=f.Live(options.context, subject.namespace, str(load.address), load.senders),
+        request_timeout=load.request_timeout,
     )
 
 
@@ -230,7 +231,7 @@ class Verification:
 
     def _on_fact(self, fact: f.Fact) -> None:
         if isinstance(fact, f.Request) and not fact.held:
-            self._redirects_only &= fact.status in _REDIRECTS
+            self._redirects_only &= fact.status in REDIRECTS
 
     async def _ping(self) -> None:
         while True:

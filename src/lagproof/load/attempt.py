@@ -26,6 +26,7 @@ class Attempt:
     held: bool = False  # It opens a stream that is to stay open.
     connection: Connection | None = None
     reused: bool = False
+    connect_time: float = 0
     backend: Backend | None = None  # The pod that the connection led to.
 
 
@@ -67,6 +68,7 @@ class BaseClient(ABC):
             if attempt.connection is None:
                 key = (self, attempt.target, attempt.held)
                 attempt.connection = await dial(self._routes, key, attempt.timeout, attempt.to)
+                attempt.connect_time = round(self._now() - attempt.began, 6)
             attempt.backend = attempt.connection.backend
             left = attempt.began + attempt.timeout - self._now()
             async with self._routes.timeout(attempt.backend.pod, left):
@@ -97,6 +99,7 @@ class BaseClient(ABC):
             view=attempt.backend.view if attempt.backend else "",
             detail=answer.detail,
             held=attempt.held,
+            connect_time=attempt.connect_time if kept else 0,
         )
         port = attempt.connection.port if attempt.connection else 0
         return (

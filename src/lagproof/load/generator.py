@@ -67,6 +67,7 @@ class Generator:
         self._target_clients = [
             (target, self._clients[kind]) for target, kind in config.target_clients()
         ]
+        self._direct = Client("fresh", config, self._routes)  # For requests to one chosen pod.
         self._held_streams = HeldStreams(lambda: self._timeout or 0)
         self._requests: asyncio.TaskGroup | None = None  # Set while the schedule runs.
         self._timeout: float | None = None
@@ -77,8 +78,11 @@ class Generator:
     def handle(self, command: Command) -> None:
         match command:
             case protocol.Route(backends, view):
-                self._routes.replace(backends, view)
+                for unrouted in self._routes.replace(backends, view):
+                    self._send_last_request(unrouted)
                 self._ingress.drop_unrouted()
+            case protocol.ReadyNow(backends):
+                self._routes.ready_now = backends
             case protocol.RegisterPodIP(backend):
                 self._routes.register_pod_ip(backend)
             case protocol.AwaitServing(timeout):
@@ -126,7 +130,7 @@ class Generator:
                         await asyncio.sleep(0)
                     if self._finishing.is_set() and not self._holds_dead_connections():
                         break
-                    requests.create_task(self._send(client, target, due))
+                    requests.create_task(self._send_scheduled(client, target, due))
                 self._requests = None
                 self._held_streams.stop()
             await asyncio.gather(*self._probes)
@@ -157,12 +161,35 @@ class Generator:
 
     async def _send(
         self, client: BaseClient, target: int, due: float | None, to: Backend | None = None
-    ) -> None:
+    ) -> Request:
         assert self._timeout is not None
         request = await client.send(target, self._timeout, due=due, to=to)
         if not request.lost:
             self._served.add((request.pod, target))
         self._reply(request)
+        return request
+
+    async def _send_scheduled(self, client: BaseClient, target: int, due: float) -> None:
+        if client.kind == "fresh":
+            self._send_early(client, target)
+        request = await self._send(client, target, due)
+        if client.kind != "fresh" and not request.reused:  # Only now is it known to have connected.
+            self._send_early(client, target)
+
+    def _send_early(self, client: BaseClient, target: int) -> None:
+        """The lag is an upper bound, so a new pod gets the connections that it would with none.
+
+        They come on top of the schedule. Taking them from the old pods would hide an overload.
+        """
+        if self._requests and (backend := self._routes.pick_early()):
+            sender = client if isinstance(client, StreamClient) else self._direct
+            self._requests.create_task(self._send(sender, target, None, to=backend))
+
+    def _send_last_request(self, backend: Backend) -> None:
+        """Without this, a request would take a route in its last moment only by luck."""
+        for target, client in dict.fromkeys(self._target_clients):
+            if self._requests and client.kind == "fresh":
+                self._requests.create_task(self._send(client, target, None, to=backend))
 
     async def _send_before_signal(self, pod: str) -> None:
         """Without this, a short request would be in flight at the stop signal only by luck."""
@@ -222,11 +249,10 @@ class Generator:
         retry_if: Callable[[Request], bool],
     ) -> list[Request]:
         """Sends each request that the pod has not yet served, and retries it. None is counted."""
-        fresh = Client("fresh", self._config, self._routes)
         deadline = self._now() + timeout
         tries: list[Request] = []
         for target, sender in dict(self._target_clients).items():
-            client = sender if isinstance(sender, StreamClient) else fresh
+            client = sender if isinstance(sender, StreamClient) else self._direct
             while (backend.pod, target) not in self._served:
                 left = deadline - self._now()
                 tries.append(await client.send(target, min(left, request_timeout), to=backend))

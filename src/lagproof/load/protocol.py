@@ -124,6 +124,12 @@ class Route(Message, frozen=True):
     view: str = ""
 
 
+class ReadyNow(Message, frozen=True):
+    """The pods that an endpoint list with no lag would hold from now on."""
+
+    backends: list[Backend]
+
+
 class RegisterPodIP(Message, frozen=True):
     """Tells the load a pod's IP address, which no other pod will get."""
 
@@ -188,6 +194,7 @@ class Finished(Message, frozen=True):
 Command = (
     Configure
     | Route
+    | ReadyNow
     | RegisterPodIP
     | AwaitServing
     | Send

@@ -60,6 +60,8 @@ class Routes:
         self.hops: dict[int, Hop] = {}  # The latest request through the ingress, by client port.
         self._by_ip: defaultdict[str, asyncio.Future[Backend]] = defaultdict(asyncio.Future)
         self._lists: dict[str, _EndpointList] = {}
+        self.ready_now: Sequence[Backend] = ()
+        self._ever_routed: set[str] = set()
         self._counts: defaultdict[Hashable, Iterator[int]] = defaultdict(itertools.count)
         self._waiting: defaultdict[str, set[asyncio.Timeout]] = defaultdict(set)
 
@@ -68,8 +70,18 @@ class Routes:
         """Each pod that is in any endpoint list, once."""
         return [*{b.pod: b for view in self._lists.values() for b in view.backends}.values()]
 
-    def replace(self, backends: Sequence[Backend], view: str = "") -> None:
+    def replace(self, backends: Sequence[Backend], view: str = "") -> list[Backend]:
+        """Returns the pods that this takes the last route from."""
+        before = self.backends
         self._lists[view] = _EndpointList(backends)
+        routed = {backend.pod for backend in self.backends}
+        self._ever_routed |= routed
+        return [backend for backend in before if backend.pod not in routed | self.gone]
+
+    def pick_early(self) -> Backend | None:
+        """Where a connection would go with no lag, if that is a pod that no route leads to yet."""
+        backend = random.choice(self.ready_now) if self.ready_now else None
+        return backend if backend and backend.pod not in self._ever_routed else None
 
     def pick(self, key: Hashable) -> Backend | None:
         """The next connection's destination. Nodes take turns, as if each had a client."""

@@ -1,4 +1,4 @@
-"""The stable code of each reason for an inconclusive run. docs/causes.md explains them."""
+"""The stable codes of inconclusive reasons and of warnings. docs/causes.md explains them."""
 
 from typing import Literal
 
@@ -8,6 +8,7 @@ InconclusiveCode = Literal[
     "pod-not-ready",
     "never-served",
     "container-failed",
+    "probe-failing",
     "rollout-stuck",
     # The load
     "baseline-failed",
@@ -16,8 +17,10 @@ InconclusiveCode = Literal[
     "load-fell-behind",
     "load-command-failed",
     "bad-grpc-method",
+    "request-timeout",
     # Too little evidence for a pass
     "route-gap-untested",
+    "too-few-requests",
     "streams-untested",
     "maybe-truncated",
     "only-redirects",
@@ -39,3 +42,4 @@ InconclusiveCode = Literal[
     # The reason was recorded by a release that had no codes.
     "unspecified",
 ]
+WarningCode = Literal["only-redirects", "slow-answers"]

@@ -70,6 +70,7 @@ class Workload(msgspec.Struct, frozen=True):
     server_gets_signal: bool = False  # The command shows that no shell stays in front of it.
     stop_signal: str | None = None  # If the manifest or the image's name tells.
     hook_waits: float = 0  # The seconds that the preStop hook sleeps, as far as its text tells.
+    drain_timeout: float = 0  # How long the server lets running requests finish, if that is known.
 
 
 class Live(msgspec.Struct, frozen=True):
@@ -110,6 +111,7 @@ class RunStarted(Fact, frozen=True):
     # The pods were behind an engine's forwarder, which accepts every connection and then closes it.
     published: bool = False
     live: Live | None = None  # Set by `verify`. The lags and the sandbox then mean nothing.
+    request_timeout: float | None = None  # If the user gave one.
 
 
 class GettingImage(Fact, frozen=True):
@@ -308,6 +310,7 @@ class Request(Fact, frozen=True):
     view: str = ""  # Whose endpoint list chose its pod.
     # The status with which an ingress answered a failure. The other fields tell of the pod's side.
     gateway_status: int | None = None
+    connect_time: float = 0  # Of a pool's new connection: one round trip, as the client saw it.
 
     @property
     def lost(self) -> bool:

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import reduce
 from operator import or_
-from pathlib import Path
 
 import msgspec
 
@@ -12,6 +12,8 @@ from lagproof.recording.facts import Fact, RunStarted, fact_types
 
 FORMAT = "lagproof-recording"
 VERSION = 1
+MAX_BYTES = 2**30  # About five million requests.
+_HEADER_BYTES = 4096
 _WHICH_FILE = "Give the file that `lagproof rehearse --record FILE` wrote."
 _REMEDY = "Record it again with `lagproof rehearse --record FILE`."
 
@@ -33,15 +35,28 @@ def dump(facts: Sequence[Fact]) -> bytes:
 def read(name: str) -> list[Fact]:
     """`-` is standard input."""
     try:
-        return load(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes(), name)
+        with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+            # The first line decides, so that a large file of another kind is not read to its end.
+            start = file.read(_HEADER_BYTES)
+            _read_header(b"".join(_as_utf8(start).strip().splitlines()[:1]), name)
+            data = start + file.read(MAX_BYTES)
     except OSError as error:
         raise RecordingError(f"{name}: cannot read it: {error.strerror}.\n{_WHICH_FILE}") from None
+    if len(data) > MAX_BYTES:
+        raise RecordingError(
+            f"{name}: larger than {MAX_BYTES // 2**20} MiB.\nRecord a shorter or lighter run."
+        )
+    return load(data, name)
+
+
+def _as_utf8(data: bytes) -> bytes:
+    # A Windows shell's `>` writes UTF-16, and editors add a byte order mark.
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    return data.decode(encoding, errors="replace").encode()
 
 
 def load(data: bytes, name: str) -> list[Fact]:
-    # A Windows shell's `>` writes UTF-16, and editors add a byte order mark.
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    data = data.decode(encoding, errors="replace").encode()
+    data = _as_utf8(data)
     lines = [(number, line) for number, line in enumerate(data.splitlines(), 1) if line.strip()]
     header = _read_header(lines[0][1] if lines else b"", name)
     decoder = msgspec.json.Decoder(reduce(or_, fact_types()))

@@ -28,7 +28,7 @@ _HINTS = {
     "container": "The server must listen on all addresses (0.0.0.0), at the manifest's port. It "
     "reaches this machine's services at the ports given with --forward.",
     "namespaces": "The server must listen on all addresses (0.0.0.0), at the manifest's port. It "
-    "can write only to /tmp and its volumes, and reach only the ports given with --forward.",
+    "can reach only the ports given with --forward, and names given in `hostAliases`.",
     "process": "In the process sandbox, the server must listen on the port in $PORT.",
 }
 
@@ -75,6 +75,7 @@ class RolloutDriver:
                 self._record(f.RolloutStarted(self._now()))
                 await (self._drain() if self._options.event == "drain" else self._restart())
                 await self._until_serving()
+                await self._until_probes_settle()
                 await self._ask(load.Finish())
                 self._record(f.RunFinished(self._now()))
 
@@ -154,6 +155,13 @@ class RolloutDriver:
             raise Inconclusive("never-served", reason, remedy, uid)
         return reply.slowest
 
+    async def _until_probes_settle(self) -> None:
+        """A probe that fails kills its pod only some periods later, perhaps after the rollout."""
+        await asyncio.gather(*(try_once() for try_once in self._node.liveness_probes))
+        # The default probe needs up to 31 s, and the kill then takes as long as a deletion does.
+        extra = self._options.start_timeout + self._plan.written.grace
+        await self._until(lambda: not self._pods.unsettled, extra)
+
     async def _take_baseline(self, slowest: float) -> bool:
         """Whether the pods carry the load when left alone. If not, a rollout proves nothing."""
         self._record(f.BaselineStarted(self._now()))
@@ -163,8 +171,8 @@ class RolloutDriver:
         return holds
 
     def _set_timeout(self, timeout: float) -> None:
-        self._request_timeout = timeout
-        self._send(load.Send(timeout))
+        self._request_timeout = self._options.request_timeout or timeout
+        self._send(load.Send(self._request_timeout))
 
     async def _restart(self) -> None:
         """As `kubectl rollout restart` does, or `kubectl set image`."""
@@ -198,7 +206,7 @@ class RolloutDriver:
             raise LoadEnded
         return self._replies.pop()
 
-    async def _until(self, done: Callable[[], object]) -> None:
+    async def _until(self, done: Callable[[], object], extra_time: float = 0) -> None:
         began = self._now()
         while not done():
             if failure := self._pods.start_failure:
@@ -207,7 +215,12 @@ class RolloutDriver:
                 raise LoadEnded
             if crash_loop := self._pods.crash_loop():
                 raise crash_loop
-            left = max(began, self._pods.progressed_at) + self._longest_step() - self._now()
+            left = (
+                max(began, self._pods.progressed_at)
+                + self._longest_step()
+                + extra_time
+                - self._now()
+            )
             if left < 0:
                 raise self._pods.why_stuck(self._now())
             self._changed.clear()

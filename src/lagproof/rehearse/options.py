@@ -35,6 +35,7 @@ class Options:
     targets: Sequence[Target] = field(default=(Target("GET", "/"),), repr=False)
     expected: Sequence[int] = ()
     rate: float = 100
+    request_timeout: float | None = None
     streams: int = STREAMS
     upload_time: float = 0
     start_timeout: float = 30

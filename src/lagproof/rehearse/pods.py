@@ -20,6 +20,15 @@ class _Pod:
     crashed: str = ""  # The container, unless it is the server.
     running: set[str] = field(default_factory=set)  # The containers that have ever started.
     failing: dict[str, str] = field(default_factory=dict)  # By probe or hook.
+    counting_down: set[tuple[str, str]] = field(default_factory=set)  # Containers' failing probes.
+    restarting: set[str] = field(default_factory=set)  # Containers that are killed or have exited.
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether a probe or a restart is under way that can still cost requests."""
+        return bool(
+            self.restarting or (not self.crashes and (self.counting_down or not self.ready))
+        )
 
     @property
     def failed_checks(self) -> str:
@@ -41,6 +50,10 @@ class PodTracker:
     def terminating(self) -> bool:
         return any(pod.deleted and not pod.gone for pod in self._pods.values())
 
+    @property
+    def unsettled(self) -> bool:
+        return any(pod.is_unsettled for pod in self._pods.values() if not pod.deleted)
+
     def name(self, uid: str) -> str:
         return self._pods[uid].name
 
@@ -49,7 +62,13 @@ class PodTracker:
             self._pods[fact.pod] = _Pod(fact.name)
         pod = self._pods[fact.pod]
         before = (pod.was_ready, pod.deleted, pod.gone)
+        if isinstance(fact, f.Probed):
+            probe = {(fact.container, fact.probe)}
+            counts = not (fact.passed or fact.errored)
+            pod.counting_down = pod.counting_down | probe if counts else pod.counting_down - probe
         match fact:
+            case f.Unhealthy(container=name):
+                pod.restarting.add(name)
             case f.ReadinessChanged(ready=ready):
                 pod.ready, pod.was_ready = ready, pod.was_ready or ready
             case f.PodDeleted():
@@ -66,9 +85,15 @@ class PodTracker:
                 pod.failing["postStart hook"] = fact.detail
             case f.ContainerStarted(container=name):
                 pod.running.add(name)
+                pod.restarting.discard(name)
             case f.ContainerExited(finished=False) if not pod.deleted:
                 pod.crashes, pod.code, pod.crashed = pod.crashes + 1, fact.code, fact.container
-        if isinstance(fact, f.PodAdded) or before != (pod.was_ready, pod.deleted, pod.gone):
+                pod.restarting.add(fact.container)
+        if isinstance(fact, f.PodAdded | f.Unhealthy) or before != (
+            pod.was_ready,
+            pod.deleted,
+            pod.gone,
+        ):
             self.progressed_at = fact.at
 
     def crash_loop(self) -> Inconclusive | None:
@@ -91,6 +116,10 @@ class PodTracker:
                     reason += "; its server has not started (--skip-container leaves one out)"
                 remedy = f"See its output; if it is only slow, raise --start-timeout. {self._hint}"
                 return Inconclusive("pod-not-ready", reason, remedy, uid)
+            if pod.counting_down and not pod.deleted:
+                reason = f"a probe of pod {pod.name} still fails after {waited}{pod.failed_checks}"
+                remedy = "Correct the probe, or raise --start-timeout to see the kubelet act on it."
+                return Inconclusive("probe-failing", reason, remedy, uid)
         reason = f"the rollout made no progress for {waited}"
         return Inconclusive(
             "rollout-stuck",

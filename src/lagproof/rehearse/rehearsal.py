@@ -93,6 +93,7 @@ def _record_setup(plan: Plan, options: Options, node: NodeContext) -> None:
             nodes=plan.size.nodes,
             ingress_lag=options.ingress_lag,
             published=node.published,
+            request_timeout=options.request_timeout,
         )
     )
     if not node.runs_exec and (withheld := not_modelled.withheld_execs(plan.container)):

@@ -31,6 +31,11 @@ class Routing:
     def ready_changed(self, ready: Sequence[Destination]) -> None:
         """An ingress watches EndpointSlices itself, and never falls back on a terminating pod."""
         asyncio.get_running_loop().call_later(self.ingress_lag, self._update, f.INGRESS, ready)
+        self._send(load.ReadyNow(self._backends(ready, next(iter(self._views)))))
+
+    def _backends(self, destinations: Iterable[Destination], view: str) -> list[load.Backend]:
+        locate = self._node.sandbox.locate
+        return [load.Backend(to.pod, *locate(to.ip, to.port), view) for to in destinations]
 
     def leads_to_just(self, pods: set[str]) -> bool:
         views = [{backend.pod for backend in backends} for backends in self._views.values()]
@@ -39,8 +44,7 @@ class Routing:
         return all(view == pods for view in views)
 
     def _update(self, view: str, destinations: Iterable[Destination]) -> None:
-        locate, recorder = self._node.sandbox.locate, self._node.recorder
-        backends = [load.Backend(to.pod, *locate(to.ip, to.port), view) for to in destinations]
+        backends, recorder = self._backends(destinations, view), self._node.recorder
         if self._views.get(view, backends) != backends:  # The load may not use this view.
             self._views[view] = backends
             self._send(load.Route(backends, view))

@@ -21,6 +21,7 @@ def masker(plan: Plan, sources: Sources, options: Options) -> Masker:
         if kind == "Secret"
         for value in data.values()
     ]
+    certain += (value for target in options.targets for value in target.secrets)
     guessed = []
     for name, value in _named_values(plan, sources, options):
         guessed += embedded_secrets(value)
@@ -37,9 +38,7 @@ def _named_values(plan: Plan, sources: Sources, options: Options) -> Iterator[tu
     for data in sources.data.values():
         yield from (("", content.decode(errors="replace")) for content in data.values())
     for target in options.targets:
-        yield from target.headers
         yield "", target.body[:65536].decode(errors="replace")
-        yield from parse_qsl(target.path.partition("?")[2])
     for container in plan.containers:
         yield from environment(plan.pod, container, sources, {}).items()
         yield from _of_commands(container)

@@ -13,7 +13,7 @@ from lagproof.diagnose import Finding
 from lagproof.diagnose.check import CheckResult
 from lagproof.diagnose.registry import CAUSES
 from lagproof.report.json_result import SCHEMA, encode, finding_fields
-from lagproof.report.text import COLOURS, printable
+from lagproof.report.text import COLOURS, ignored_mark, printable
 
 _LISTED = 8
 
@@ -41,13 +41,15 @@ def to_text(result: CheckResult, width: int | None, *, coloured: bool) -> str:
         summary = (
             "nothing was checked: the files hold no whole Deployment, StatefulSet or DaemonSet"
         )
-    elif result.verdict == "fail" and not tally["error"]:
+    elif result.verdict == "fail" and not any(
+        f.severity == "error" and f.cause not in result.ignored for f in result.findings
+    ):
         summary += "; --strict fails on warnings"
     lines = [f"{styled(result.verdict.upper(), COLOURS[result.verdict])}  {styled(summary)}"]
     for each in result.findings:
         heading = (
             styled(each.cause, COLOURS[each.severity]),
-            styled(f"{each.severity} in {each.workload}"),
+            styled(f"{each.severity} in {each.workload}{ignored_mark(each.cause, result.ignored)}"),
             styled(str(each.location), "cyan"),
         )
         lines += ["", "  ".join(heading), body(each.message), body(f"Fix: {each.fix}")]
@@ -62,7 +64,7 @@ def to_text(result: CheckResult, width: int | None, *, coloured: bool) -> str:
 
 
 def to_json(result: CheckResult) -> bytes:
-    findings = [finding_fields(each) for each in result.findings]
+    findings = [finding_fields(each, result.ignored) for each in result.findings]
     return encode({"schema": SCHEMA, "verdict": result.verdict, "findings": findings})
 
 

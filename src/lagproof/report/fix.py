@@ -1,12 +1,14 @@
 """What `--fix` did, and whether a second rehearsal confirmed it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 from rich.console import Console
 
-from lagproof.diagnose import Diagnosis
+from lagproof.diagnose import Diagnosis, Finding
+from lagproof.diagnose.verdict import Verdict
 from lagproof.report import json_result, terminal
 
 Outcome = Literal["fixed", "not-needed", "app-only", "not-fixed", "inconclusive"]
@@ -14,7 +16,7 @@ Outcome = Literal["fixed", "not-needed", "app-only", "not-fixed", "inconclusive"
 _HEADLINES: dict[Outcome, tuple[str, str, str]] = {
     "fixed": ("FIXED", "green", "The fixed manifests passed their rehearsal."),
     "not-needed": ("NOTHING TO FIX", "green", "The manifests passed as they are."),
-    "app-only": ("NOT FIXED", "red", "Only the app can fix what is still lost."),
+    "app-only": ("NOT FIXED", "red", "Only the app can fix what is left."),
     "not-fixed": ("NOT FIXED", "red", "What is left needs a change that --fix does not make."),
     "inconclusive": ("NOT PROVEN", "yellow", "The last rehearsal was inconclusive."),
 }
@@ -39,6 +41,9 @@ class FixResult:
     diff: str
     files: list[str]
     patches: list[str]
+    remaining: Sequence[
+        Finding
+    ] = ()  # Faults that a passing last rehearsal or `check` still shows.
 
     @property
     def last(self) -> Diagnosis:
@@ -48,9 +53,13 @@ class FixResult:
     def outcome(self) -> Outcome:
         if self.last.verdict == "inconclusive":
             return "inconclusive"
-        if self.last.verdict == "pass":
+        if self.last.verdict == "pass" and not self.remaining:
             return "fixed" if self.after else "not-needed"
         return "app-only" if {step.where for step in self.steps} == {"app"} else "not-fixed"
+
+    @property
+    def verdict(self) -> Verdict:
+        return "fail" if self.last.verdict == "pass" and self.remaining else self.last.verdict
 
     @property
     def headline(self) -> tuple[str, str]:
@@ -64,6 +73,7 @@ def fields(fixed: FixResult) -> dict[str, object]:
         "before": json_result.fields(fixed.before),
         "changes": fixed.changes,
         "steps": fixed.steps,
+        "remaining": [json_result.finding_fields(each, ()) for each in fixed.remaining],
         "diff": fixed.diff,
         "files": fixed.files,
         "patches": fixed.patches,
@@ -80,7 +90,7 @@ def show(fixed: FixResult, console: Console) -> None:
     if fixed.after:
         page.heading(("Before", "bold"), (f"  {_result(fixed.before)}", ""))
         for finding in fixed.before.findings:
-            terminal.show_finding(page, finding)
+            terminal.show_finding(page, finding, fixed.before)
         page.items("Changes", fixed.changes)
         page.heading(("Diff", "bold"))
         for line in fixed.diff.splitlines():
@@ -93,6 +103,8 @@ def show(fixed: FixResult, console: Console) -> None:
             page.body(f"    {line}", style="cyan")
     title, colour, meaning = _HEADLINES[fixed.outcome]
     page.heading((title, f"bold {colour}"), (f"  {meaning}", "bold"))
+    for finding in fixed.remaining:
+        page.body(f"No request was lost this time, but {finding.cause} remains: {finding.message}")
     if fixed.after:
         page.body(f"Before: {_result(fixed.before)}\nAfter:  {_result(fixed.after)}")
     page.body(f"{'Copies' if fixed.after else 'Unchanged copies'}: {', '.join(fixed.files)}")

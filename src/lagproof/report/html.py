@@ -14,7 +14,7 @@ from lagproof.recording.facts import CommandRan
 from lagproof.report import terminal
 from lagproof.report.chart import chart
 from lagproof.report.fix import FixResult
-from lagproof.report.text import output_of, printable
+from lagproof.report.text import ignored_mark, output_of, printable
 
 
 def to_html(diagnosis: Diagnosis, fixed: FixResult | None = None) -> bytes:
@@ -36,6 +36,7 @@ def to_html(diagnosis: Diagnosis, fixed: FixResult | None = None) -> bytes:
         fixed=fixed,
         terminal=terminal,
         output_of=output_of,
+        ignored_mark=ignored_mark,
         command_ran=diagnosis.run.first(CommandRan),
         # With no `<` left, nothing in the data can end its element.
         data=Markup(json.dumps([*map(chart, runs)], separators=(",", ":")).replace("<", "\\u003c")),

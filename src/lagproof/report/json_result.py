@@ -1,8 +1,10 @@
 """The `--json` document. Its fields are a promise: add to them, but never change one."""
 
+from collections.abc import Collection
+
 import msgspec
 
-from lagproof.diagnose import Diagnosis, Finding
+from lagproof.diagnose import Diagnosis, Finding, answers
 from lagproof.recording.facts import InconclusiveReason
 from lagproof.report.text import output_of
 
@@ -25,8 +27,14 @@ def fields(diagnosis: Diagnosis) -> dict[str, object]:
         "sent": diagnosis.sent,
         "lost": diagnosis.lost,
         "tolerated_lag_s": diagnosis.evidence.tolerated_lag,
-        "findings": [finding_fields(each) for each in diagnosis.findings],
+        "findings": [finding_fields(each, diagnosis.ignored) for each in diagnosis.findings],
         "inconclusive": [_reason(each, diagnosis) for each in diagnosis.inconclusive],
+        "warnings": [
+            each._asdict() | {"ignored": each.code in diagnosis.ignored}
+            for each in diagnosis.warnings
+        ],
+        "statuses": answers.statuses(diagnosis.run),
+        "slow": answers.slow(diagnosis.run),
         "streams": diagnosis.streams,
         "not_modelled": setup.not_modelled,
         "notes": setup.notes,
@@ -34,17 +42,18 @@ def fields(diagnosis: Diagnosis) -> dict[str, object]:
     }
 
 
-def finding_fields(finding: Finding) -> dict[str, object]:
+def finding_fields(finding: Finding, ignored: Collection[str]) -> dict[str, object]:
     first = ("cause", "severity", "workload", "lost")
-    last = ("message", "fix", "remedies", "view", "inferred")
+    last = ("message", "fix", "remedies", "view", "inferred", "odds")
     return {
         **{name: getattr(finding, name) for name in first},
         **msgspec.structs.asdict(finding.location),
         **{name: getattr(finding, name) for name in last},
+        "ignored": finding.cause in ignored,
     }
 
 
-def _reason(reason: InconclusiveReason, diagnosis: Diagnosis) -> dict[str, str | None]:
+def _reason(reason: InconclusiveReason, diagnosis: Diagnosis) -> dict[str, object]:
     pod = diagnosis.run.pods.get(reason.pod or "")
     return {
         "code": reason.code,
@@ -52,4 +61,5 @@ def _reason(reason: InconclusiveReason, diagnosis: Diagnosis) -> dict[str, str |
         "fix": reason.remedy,
         "pod": pod.name if pod else None,
         "output": output_of(pod) if pod else None,
+        "ignored": reason.code in diagnosis.ignored,
     }

@@ -6,10 +6,10 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from lagproof.diagnose import Diagnosis, Finding
+from lagproof.diagnose import Diagnosis, Finding, answers
 from lagproof.diagnose.run import Pod
 from lagproof.recording.facts import CommandRan, DrainBlocked
-from lagproof.report.text import COLOURS, listed, output_of, pods, printable
+from lagproof.report.text import COLOURS, ignored_mark, listed, output_of, pods, printable
 from lagproof.report.timeline import timeline
 
 _MOMENTS = 24  # The most lines of a timeline. A pod in a crash loop has far more.
@@ -21,8 +21,10 @@ def summary(diagnosis: Diagnosis) -> str:
     counts = f"{diagnosis.lost:,} of {diagnosis.sent:,} requests lost"
     if diagnosis.run.first(DrainBlocked):
         return f"{counts}, but the drain never ends"
-    if diagnosis.verdict == "fail" and not diagnosis.lost:
+    if diagnosis.verdict == "fail" and not diagnosis.losses.keys() - {*diagnosis.ignored}:
         return f"{counts}, but --strict fails on warnings"
+    if diagnosis.verdict == "pass" and diagnosis.lost:
+        return f"{counts}, to causes given with --ignore"
     return counts
 
 
@@ -34,11 +36,18 @@ def show(diagnosis: Diagnosis, console: Console) -> None:
         (f"  {workload.kind} {workload.name}: {summary(diagnosis)}", "bold"),
     )
     for each in diagnosis.inconclusive:
-        page.heading(("Cannot decide", "bold yellow"), (f"  {each.code}", "dim"))
+        page.heading(
+            ("Cannot decide", "bold yellow"),
+            (f"  {each.code}{ignored_mark(each.code, diagnosis.ignored)}", "dim"),
+        )
         page.body(f"{each.reason[:1].upper()}{each.reason[1:]}.")
         page.body(each.remedy, label="Fix: ")
     for finding in diagnosis.findings:
-        show_finding(page, finding)
+        show_finding(page, finding, diagnosis)
+    for warning in diagnosis.warnings:
+        mark = ignored_mark(warning.code, diagnosis.ignored)
+        page.heading((warning.code, "bold yellow"), (f"  warning{mark}", "bold"))
+        page.body(warning.message)
     if pod := pod_to_quote(diagnosis):
         page.heading((f"Output of {pod.name}", "bold"))
         page.body(output_of(pod).rstrip() or "(none)")
@@ -68,6 +77,11 @@ def measurements(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
             f"may lag by {run.worst_lag:g} s ({source})."
         )
         yield f"Tolerated lag: {tolerated:.2f} s", text
+    if statuses := answers.statuses(run):
+        text = ", ".join(f"HTTP {status}: {count:,}" for status, count in statuses.items())
+        if slow := answers.slow(run):
+            text += f". Served only after more than {answers.slow_limit(run):.1f} s: {slow:,}"
+        yield "Answers", f"{text}."
     if (streams := diagnosis.streams) and run.deleted_pods:
         text = (
             f"Stopping pods ended {streams.ended_in_order:,} in order and cut {streams.cut:,}; "
@@ -98,10 +112,11 @@ def scope(diagnosis: Diagnosis) -> dict[str, list[str]]:
     return {"Rehearsed": [*done, *setup.notes], "Not modelled": setup.not_modelled}
 
 
-def show_finding(page: "Page", finding: Finding) -> None:
+def show_finding(page: "Page", finding: Finding, diagnosis: Diagnosis) -> None:
     page.heading(
         (finding.cause, f"bold {COLOURS[finding.severity]}"),
         (f"  {finding.lost:,} lost" if finding.lost else f"  {finding.severity}", "bold"),
+        (ignored_mark(finding.cause, diagnosis.ignored), "dim"),
         ("  inferred", "dim") if finding.inferred else (f"  {finding.location}", "cyan"),
     )
     page.body(finding.message)
@@ -110,6 +125,7 @@ def show_finding(page: "Page", finding: Finding) -> None:
 
 def pod_to_quote(diagnosis: Diagnosis) -> Pod | None:
     uids = [each.pod for each in diagnosis.inconclusive]
+    uids += (pod.uid for pod in diagnosis.run.pods.values() if pod.crash)
     uids += (request.pod for request in diagnosis.losses.get("unexplained", ()))
     return next((diagnosis.run.pods.get(uid) for uid in uids if uid), None)
 

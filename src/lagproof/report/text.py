@@ -1,7 +1,7 @@
 """Small helpers for reports. A pod's output or a name must never control the terminal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lagproof.diagnose.run import Pod
 from lagproof.recording.facts import PodOutput
@@ -15,6 +15,10 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 def printable(text: str) -> str:
     plain = _COLOUR_CODE.sub("", text.replace("\r\n", "\n"))
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], plain)
+
+
+def ignored_mark(code: str, ignored: Collection[str]) -> str:
+    return " (--ignore)" if code in ignored else ""
 
 
 def pods(count: int) -> str:

@@ -163,6 +163,7 @@ class Container:
         workload, document = self.workload, self.workload.document
         line = CommandLine(tuple(argv), self.locate()) if argv else self.command_line
         started = launch(line, self.context) if argv else self.launch
+        timeout = started.innermost.timeout
         publishing = [s for s in workload.services if s.get("spec", "publishNotReadyAddresses")]
         return f.Workload(
             kind=document.kind,
@@ -178,6 +179,7 @@ class Container:
             pre_stop=self.hook.action,
             sleep=int(self.hook.waits) if self.hook.action == "sleep" else None,
             hook_waits=min(self.hook.waits, _LONGEST_HOOK),
+            drain_timeout=(timeout.seconds or 0) if timeout else 0,
             readiness=self.readiness,
             proxy_container=proxy,
             others=tuple(

@@ -16,6 +16,7 @@ CauseName = Literal[
     "drain-blocked",
     "signal-ignored",
     "prestop-failed",
+    "container-crashed",
     "baseline",
     "unexplained",
 ]

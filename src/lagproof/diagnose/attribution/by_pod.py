@@ -16,10 +16,11 @@ def cause_of(request: Request, run: Run) -> CauseName:
     if request.ended < run.rollout:
         return "baseline"
     if request.pod is None:
-        return "no-endpoints"
+        crashed = (p for p in run.pods.values() if p.crash and p.crash.at <= request.at < p.deleted)
+        return "container-crashed" if any(crashed) else "no-endpoints"
     pod = run.pods[request.pod]
     if pod.crash and pod.crash.at <= request.ended + EXIT_NOTICE:
-        return "unexplained"  # The rollout is not to blame; the finding names the crash.
+        return "container-crashed"
     if stopped_first(request, pod, run):
         return "sidecar-stopped-first"
     if request.outcome == "cut":
@@ -89,11 +90,10 @@ def _on_stopping_pod(request: Request, pod: Pod, run: Run) -> CauseName:
         return _misrouted(request, run)
     if request.status is not None and request.status < 500:
         return "unexplained"
-    if (
-        request.outcome == "timeout"
-        and shutdown_started_at - request.at > request.ended - shutdown_started_at
+    if request.outcome == "timeout" and (
+        request.ended < pod.exited  # The server was still running: it was the client that gave up.
+        or shutdown_started_at - request.at > request.ended - shutdown_started_at
     ):
-        # It spent most of its time waiting before the pod's shutdown began.
         return "unexplained"
     return "cut-in-flight"
 

@@ -8,12 +8,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lagproof.diagnose.advisor import MARGIN
 from lagproof.diagnose.attribution import CauseName
 from lagproof.diagnose.attribution.by_pod import CROSSING, QUEUED
-from lagproof.diagnose.run import NEVER, POOL_CYCLE, Pod, Run
+from lagproof.diagnose.run import NEVER, POOL_CYCLE, Crash, Pod, Run
 from lagproof.recording import facts as f
 
 Window = tuple[float, float]
@@ -102,21 +102,20 @@ class TimingAttribution:
         return any(s.deadline - s.earliest > run.longest_request + MARGIN for s in self.killed)
 
     @cached_property
-    def crashes(self) -> list[tuple[float, str]]:
+    def crashes(self) -> list[Crash]:
         found = []
         for pod in self.run.pods.values():
-            for container in (pod, *pod.others.values()):
-                for seen in container.all(f.ExitSeen):
-                    if seen.at < pod.deleted or seen.reason == "OOMKilled":
-                        who = f"{seen.container} of {pod.name}" if seen.container else pod.name
-                        how = f"code {seen.code}, {seen.reason}".strip(", ")
-                        found.append((seen.at, f"{who} exited by itself ({how})"))
+            for seen in (s for each in (pod, *pod.others.values()) for s in each.all(f.ExitSeen)):
+                if seen.at < pod.deleted or seen.reason == "OOMKilled":
+                    who = f"{seen.container} of {pod.name}" if seen.container else pod.name
+                    how = f"code {seen.code}, {seen.reason}".strip(", ")
+                    kind: Literal["oom", "exit"] = "oom" if seen.reason == "OOMKilled" else "exit"
+                    found.append(Crash(seen.at, kind, f"{who} exited by itself ({how})"))
         return found
 
-    def crashes_near(self, request: f.Request) -> list[str]:
+    def _is_near_crash(self, request: f.Request) -> bool:
         """The API shows a crash a second or two late, and routes follow later still."""
-        start, end = request.at - _ROUTED, request.ended + _PAUSE
-        return [crash for at, crash in self.crashes if start <= at <= end]
+        return any(request.at - _ROUTED <= c.at <= request.ended + _PAUSE for c in self.crashes)
 
     def within(self, cause: CauseName, at: float) -> bool:
         return any(start - _SLACK <= at <= end + _SLACK for start, end in self.windows[cause])
@@ -129,7 +128,9 @@ class TimingAttribution:
     def _fitting(self, request: f.Request) -> list[CauseName]:
         if request.ended < self.run.rollout:
             return ["baseline"]
-        if self.crashes_near(request) or (request.status or 500) < 500:
+        if self._is_near_crash(request):
+            return ["container-crashed"]
+        if (request.status or 500) < 500:
             return ["overload"] if request.status == 429 and self._overloaded(request) else []
         if request.outcome == "cut":
             return ["stream-cut"] if self.within("stream-cut", request.at) else []

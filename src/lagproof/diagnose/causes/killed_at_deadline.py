@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from lagproof.diagnose import remedies as r
-from lagproof.diagnose.advisor import sleep_for
+from lagproof.diagnose.advisor import MARGIN, sleep_for
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
@@ -14,31 +14,50 @@ from lagproof.workload.command_lines import quoted_program
 from lagproof.workload.model import locate
 
 _IGNORED = " It had not acted on the stop signal, so a longer grace period only delays the cut."
+_HELD = (
+    " Clients kept sending on connections that the server never closed, so a longer grace period "
+    "only delays the cut."
+)
+_CLOSE_CONNECTIONS = r.AppChange(
+    "In the app: after the stop signal, answer with `Connection: close`, so that busy kept-alive "
+    "connections end.",
+    "announce-close",
+)
 
 
-def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
-    run, advisor = evidence.run, evidence.advisor
-    pod = run.pods_of(lost)[0]
+def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
+    run, advisor, at = evidence.run, evidence.advisor, evidence.run.workload.locations.grace
+    in_use = [
+        p for p in run.deleted_pods if p.killed_with_connections_open and not p.ignored_signal
+    ]
+    pod = next(iter(run.pods_of(lost) or in_use), None)
+    if pod is None:
+        return None
     hook = pod.pre_stop.at - pod.pre_stop.began if pod.pre_stop else 0
     overran = pod.pre_stop is not None and pod.pre_stop.result == "overran"
     message = (
-        f"SIGKILL came {pod.killed - pod.signalled:.1f} s after the stop signal, while requests "
-        f"were running; the longest needs {run.longest_request:.2f} s."
+        f"SIGKILL came {pod.killed - pod.signalled:.1f} s after the stop signal, while "
+        f"{'requests were running' if lost else 'connections were in use'}; the longest request "
+        f"needs {run.longest_request:.2f} s."
     )
     if hook >= 1:
         message += f" preStop had used {hook:.0f} s of the {run.workload.grace} s grace period."
     if not overran and any(each.ignored_signal for each in run.deleted_pods):
-        return Finding(run.workload.locations.grace, message + _IGNORED, [advisor.act_on_signal()])
+        return Finding(at, message + _IGNORED, [advisor.act_on_signal()])
+    if pod in in_use and pod.killed - pod.signalled > run.longest_request + MARGIN:
+        return Finding(at, message + _HELD, [advisor.app_change(_CLOSE_CONNECTIONS)], measured=True)
     # Rounded down to a tenth, since the start of the hook's process is not part of its wait.
     hook = math.floor(hook * 10) / 10
     remedy = advisor.longer_grace(
         hook if overran else max(hook, sleep_for(run.worst_lag)), at_least=overran
     )
-    return Finding(run.workload.locations.grace, message, [remedy])
+    return Finding(at, message, [remedy], measured=True)
 
 
-def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding:
+def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:
     workload, advisor = evidence.run.workload, evidence.advisor
+    if not lost:
+        return None
     message = (
         f"Running requests broke off as the {workload.grace} s grace period ran out, and "
         f"{len(evidence.timing.killed)} old pods exited with 137, as from SIGKILL."
@@ -77,4 +96,6 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
 
 
 _SUMMARY = "The grace period is too short for the server to drain."
-CAUSE = Cause("killed-at-deadline", _SUMMARY, 30, _from_run, _from_cluster, _from_files, "#a0561c")
+CAUSE = Cause(
+    "killed-at-deadline", _SUMMARY, 30, _from_run, _from_cluster, _from_files, "#a0561c", True
+)

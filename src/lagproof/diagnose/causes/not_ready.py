@@ -1,6 +1,7 @@
 """A new pod is Ready before it can serve."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 from lagproof.diagnose import remedies as r
@@ -44,7 +45,7 @@ def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
         message = "This time each new pod could serve as soon as it was Ready."
     else:
         return None
-    return _finding(run.workload, message)
+    return replace(_finding(run.workload, message), measured=early > 0)
 
 
 def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:

@@ -33,7 +33,7 @@ def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
     delay = advisor.delay(preface=_NOT_ALONE) if pod.signalled - pod.deleted < run.worst_lag else []
     cost = "killed-at-deadline" in evidence.losses or streams.held_until_kill(pod)
     remedies = [advisor.act_on_signal(), *delay]
-    return Finding(run.workload.locations.command, message, remedies, error_if(cost))
+    return Finding(run.workload.locations.command, message, remedies, error_if(cost), measured=True)
 
 
 def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding | None:

@@ -1,11 +1,17 @@
 """A client writes to a kept-alive connection just as the server closes it."""
 
+import math
+import statistics
+from collections import defaultdict
+
 from lagproof.diagnose import remedies as r
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.run import Run
 from lagproof.recording import facts as f
 
+_ASSUMED_ROUND_TRIP = 0.001  # For a recording that has none.
 _ANNOUNCE = (
     "In the app: on the stop signal, keep serving open connections for a few seconds and answer "
     "with `Connection: close`. A preStop sleep moves only new connections."
@@ -41,14 +47,34 @@ def _on_shutdown(evidence: RunEvidence, lost: Lost, closes: int) -> Finding | No
         message = (
             f"Stopping pods closed {closes} pooled connections with no "
             f"{'GOAWAY' if grpc else '`Connection: close`'}. A request that is written at that "
-            "moment is lost, as is one that is running if the server does not drain. A higher "
-            "--rate makes both likelier."
+            "moment is lost, as is one that is running if the server does not drain."
         )
     else:
         return None
+    if odds := _odds(evidence.run, max(closes, len(lost))):
+        message += (
+            f" At this rate, about 1 rollout in {max(round(1 / odds), 1):,} hits that race; at a "
+            "higher rate, more do."
+        )
     change = r.AppChange(_GO_AWAY if grpc else _ANNOUNCE, "announce-close")
     at = evidence.run.workload.locations.command
-    return Finding(at, message, [evidence.advisor.app_change(change)])
+    return Finding(at, message, [evidence.advisor.app_change(change)], odds=odds)
+
+
+def _odds(run: Run, closes: int) -> float | None:
+    """The chance that some request is written within a round trip of one of these closes."""
+    if "blind" in run.setup.clients:
+        return None  # It writes to a closed connection however long ago that was: no race.
+    uses: defaultdict[int | None, list[float]] = defaultdict(list)
+    for request in run.requests:
+        if request.reused or request.kept:
+            uses[request.connection].append(request.at)
+    if not (seconds := sum(times[-1] - times[0] for times in uses.values())):
+        return None
+    rate = sum(len(times) - 1 for times in uses.values()) / seconds  # On each connection.
+    round_trips = [request.connect_time for request in run.requests if request.connect_time]
+    window = statistics.median(round_trips or [_ASSUMED_ROUND_TRIP])
+    return float(f"{-math.expm1(-closes * rate * window):.2g}")
 
 
 _SUMMARY = "A server closes kept-alive connections without announcing it."

@@ -55,7 +55,9 @@ def _gap_with_no_loss(evidence: RunEvidence) -> Finding | None:
         f"A pod stopped serving new connections {tolerated:.2f} s after its deletion, and the "
         f"{view} can lead to it for {run.worst_lag:g} s. This time no request fell in the gap."
     )
-    return Finding(run.workload.locations.pre_stop, message, evidence.advisor.delay(), view=view)
+    return Finding(
+        run.workload.locations.pre_stop, message, evidence.advisor.delay(), view=view, measured=True
+    )
 
 
 def _whose_list(run: Run, lost: Lost) -> str:

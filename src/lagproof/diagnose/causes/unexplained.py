@@ -10,9 +10,10 @@ from lagproof.diagnose.finding import Finding
 
 def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
     run, message = evidence.run, "The evidence fits no known cause."
-    if crashes := [pod.crash.description for pod in run.pods_of(lost) if pod.crash]:
-        message = f"No step of the rollout lost these: {'; '.join(crashes)}."
     text = "Look at the pod's output, and at these requests in a recording (--record)."
+    if all(request.outcome == "timeout" for request in lost):
+        message = "The client gave up on these requests before the server had answered."
+        text = "Find out why they are slow, or give your clients' time-out as --request-timeout."
     return Finding(run.workload.locations.container, message, [r.Investigate(text)])
 
 
@@ -22,8 +23,6 @@ def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding:
     parts = [f"{count} fit {causes} alike." for causes, count in ties.most_common()]
     if rest := len(lost) - ties.total():
         parts.append(f"{rest} fit no step of the rollout.")
-    if crashes := list(dict.fromkeys(each for x in lost for each in timing.crashes_near(x))):
-        parts.append(f"Meanwhile {'; '.join(crashes[:3])}.")
     if timing.still_failing:
         parts.append("Requests were still failing when the run ended.")
     remedy = r.Investigate("See the pods' logs. `lagproof rehearse` sees each request's pod.")

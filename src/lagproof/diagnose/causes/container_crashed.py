@@ -1,0 +1,46 @@
+"""A container exits by itself, runs out of memory, or is killed for a failed liveness probe."""
+
+from collections.abc import Sequence
+
+from lagproof.diagnose import remedies as r
+from lagproof.diagnose.causes import Cause
+from lagproof.diagnose.evidence import ClusterEvidence, Lost, RunEvidence
+from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.run import Crash
+
+_NAMED = 3
+_REMEDIES: dict[str, r.Remedy] = {
+    "exit": r.Investigate("See the container's output for why it exited."),
+    "oom": r.ManifestChange(
+        "Raise `resources.limits.memory`, or make the app use less.", "resources.limits.memory"
+    ),
+    "postStart": r.ManifestChange("Correct the postStart hook.", "postStart"),
+    "startup": r.ManifestChange("Correct the startupProbe, or give it more time.", "startupProbe"),
+    "liveness": r.ManifestChange(
+        "Make the livenessProbe ask for something that a healthy server answers, under load too.",
+        "livenessProbe",
+    ),
+}
+
+
+def _finding(evidence: RunEvidence, crashes: Sequence[Crash]) -> Finding | None:
+    if not crashes:
+        return None
+    crashes = sorted(crashes)
+    more = f", and {len(crashes) - _NAMED} more" if len(crashes) > _NAMED else ""
+    named = "; ".join(crash.description for crash in crashes[:_NAMED])
+    remedies = list(dict.fromkeys(_REMEDIES[crash.kind] for crash in crashes))
+    at = evidence.run.workload.locations.container
+    return Finding(at, f"A container failed: {named}{more}.", remedies)
+
+
+def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
+    return _finding(evidence, [pod.crash for pod in evidence.run.pods.values() if pod.crash])
+
+
+def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding | None:
+    return _finding(evidence, evidence.timing.crashes)
+
+
+_SUMMARY = "A container crashes, runs out of memory, or fails its liveness probe."
+CAUSE = Cause("container-crashed", _SUMMARY, 5, _from_run, _from_cluster, None, "#2e8b57", True)
