@@ -240,6 +240,14 @@ async def test_values_that_the_cluster_quotes_are_masked(monkeypatch, error):
     assert shown.count(f"<{MASK}>") == len(quoted)
 
 
+async def test_a_given_request_timeout_is_recorded():
+    async with world() as w:
+        w.status = 500  # It ends the run early.
+        target = Target("GET", "/")
+        await w.verify(Load(Address.parse(w.url), [target], ["fresh"], 50, request_timeout=11))
+    assert w.facts(f.RunStarted)[0].request_timeout == 11
+
+
 async def test_redirects_alone_prove_nothing():
     async with world() as w:
         w.status = 308
