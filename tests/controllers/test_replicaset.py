@@ -6,7 +6,7 @@ import pytest
 
 from lagproof import controllers
 from lagproof.kube import Event, Namespace, Pod, ReplicaSet
-from lagproof.runtime import Manager
+from lagproof.runtime import Manager, naming
 from tests.support.objects import replica_set
 from tests.support.old_lists import accept_old_lists
 
@@ -71,6 +71,8 @@ async def test_a_restart_into_an_old_list(api, consistent, monkeypatch):
             await api.settle(running, ReplicaSet, Pod)
         if not consistent:
             accept_old_lists(api.lagging, monkeypatch)
+            # Otherwise the new creates would collide with the names of the old.
+            monkeypatch.setattr(naming, "seed_for", lambda owner: "another seed")
         with api.faults.hold_watch(Pod):
             async with controlling(api) as running:
                 await running.idle()

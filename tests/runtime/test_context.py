@@ -22,7 +22,7 @@ from lagproof.kube import (
 from lagproof.runtime import INDEXES, Controller, Informer, Manager, recorder
 from lagproof.runtime.gate import ReadYourWritesGate
 from lagproof.runtime.naming import NameGenerator
-from lagproof.testing import definitions
+from lagproof.testing import crds
 from tests.runtime.operators import (
     child,
     eventually,
@@ -95,7 +95,7 @@ async def once(api, step):
 
 
 async def test_a_custom_resource_gets_its_status_and_is_cleaned_up_once(api):
-    await definitions.install(api.client, LAMPS)
+    await crds.install(api.client, LAMPS)
     manager, cleaned = Manager(namespace=api.namespace), []
 
     @manager.controller(Lamp)

@@ -6,8 +6,14 @@ from contextlib import asynccontextmanager
 import pytest
 
 from lagproof.kube import ConfigMap, Forbidden, Lease, Secret
-from lagproof.runtime import LeaderElection, LeaderElector, LeadershipLost, Running, background
-from lagproof.runtime.gate import ReadYourWritesGate
+from lagproof.runtime import (
+    LeaderElection,
+    LeaderElector,
+    LeadershipLost,
+    Running,
+    background,
+    naming,
+)
 from lagproof.testing.faults import FaultProxy
 from tests.runtime.operators import (
     child,
@@ -95,6 +101,7 @@ async def test_a_new_process_does_not_start_from_an_old_list(api, guarded, monke
 async def test_a_standby_reads_its_predecessors_writes_before_it_acts(api, guarded, monkeypatch):
     if not guarded:
         monkeypatch.setattr(Running, "_read_predecessors_writes", nothing)
+        monkeypatch.setattr(naming, "seed_for", lambda owner: owner.resource_version)
     first = candidate(api, keep_one_child).running(api.client)
     leader = await first.__aenter__()
     await leader.until_leading()
@@ -155,7 +162,7 @@ async def test_a_create_in_flight_when_the_lease_runs_out_is_not_made_twice(
 ):
     if not guarded:
         seeds = iter(range(1000))
-        monkeypatch.setattr(ReadYourWritesGate, "seed", lambda self, owner: str(next(seeds)))
+        monkeypatch.setattr(naming, "seed_for", lambda owner: str(next(seeds)))
 
     async def first_leader():
         async with candidate(api, keep_one_child).running(api.lagging):

@@ -1,4 +1,4 @@
-"""A Kubernetes client, and models of the objects that a rollout involves."""
+"""A Kubernetes client, and models of the common kinds."""
 
 from lagproof.kube.apps import (
     ControllerRevision,
@@ -11,7 +11,15 @@ from lagproof.kube.apps import (
     ReplicaSetStatus,
     RollingUpdateDeployment,
 )
-from lagproof.kube.batch import Job, JobSpec, JobStatus, UncountedTerminatedPods
+from lagproof.kube.batch import (
+    CronJob,
+    CronJobSpec,
+    CronJobStatus,
+    Job,
+    JobSpec,
+    JobStatus,
+    UncountedTerminatedPods,
+)
 from lagproof.kube.client import Client, Labels, Listing, Patch, PatchType, Propagation, WatchEvent
 from lagproof.kube.containers import (
     ConfigMapEnvSource,
@@ -54,6 +62,7 @@ from lagproof.kube.core import (
     PersistentVolumeClaimStatus,
     Secret,
 )
+from lagproof.kube.crd import crd_for
 from lagproof.kube.daemonsets import (
     DaemonSet,
     DaemonSetSpec,
@@ -92,7 +101,28 @@ from lagproof.kube.meta import (
     Resource,
     find_condition,
     now,
+    set_condition,
+    unstructured,
 )
+from lagproof.kube.networking import (
+    HTTPIngressPath,
+    HTTPIngressRuleValue,
+    Ingress,
+    IngressBackend,
+    IngressRule,
+    IngressServiceBackend,
+    IngressSpec,
+    IngressTLS,
+    IPBlock,
+    NetworkPolicy,
+    NetworkPolicyEgressRule,
+    NetworkPolicyIngressRule,
+    NetworkPolicyPeer,
+    NetworkPolicyPort,
+    NetworkPolicySpec,
+    ServiceBackendPort,
+)
+from lagproof.kube.overlay import AmbiguousEdit
 from lagproof.kube.pods import (
     ContainerState,
     ContainerStateRunning,
@@ -109,6 +139,16 @@ from lagproof.kube.policy import (
     PodDisruptionBudget,
     PodDisruptionBudgetSpec,
     PodDisruptionBudgetStatus,
+)
+from lagproof.kube.rbac import (
+    ClusterRole,
+    ClusterRoleBinding,
+    PolicyRule,
+    Role,
+    RoleBinding,
+    RoleRef,
+    ServiceAccount,
+    Subject,
 )
 from lagproof.kube.scheduling import (
     Affinity,
@@ -184,10 +224,13 @@ __all__ = [
     "SERVICE_NAME_LABEL",
     "Affinity",
     "AlreadyExists",
+    "AmbiguousEdit",
     "ApiError",
     "BadRequest",
     "ClaimRetention",
     "Client",
+    "ClusterRole",
+    "ClusterRoleBinding",
     "Condition",
     "ConfigError",
     "ConfigMap",
@@ -209,6 +252,9 @@ __all__ = [
     "ContainerWaiting",
     "ControllerRevision",
     "CredentialsError",
+    "CronJob",
+    "CronJobSpec",
+    "CronJobStatus",
     "DaemonSet",
     "DaemonSetRollingUpdate",
     "DaemonSetSpec",
@@ -241,6 +287,15 @@ __all__ = [
     "GRPCAction",
     "HTTPGetAction",
     "HTTPHeader",
+    "HTTPIngressPath",
+    "HTTPIngressRuleValue",
+    "IPBlock",
+    "Ingress",
+    "IngressBackend",
+    "IngressRule",
+    "IngressServiceBackend",
+    "IngressSpec",
+    "IngressTLS",
     "Invalid",
     "Job",
     "JobSpec",
@@ -263,6 +318,12 @@ __all__ = [
     "Model",
     "Namespace",
     "NamespaceStatus",
+    "NetworkPolicy",
+    "NetworkPolicyEgressRule",
+    "NetworkPolicyIngressRule",
+    "NetworkPolicyPeer",
+    "NetworkPolicyPort",
+    "NetworkPolicySpec",
     "Node",
     "NodeAddress",
     "NodeAffinity",
@@ -292,6 +353,7 @@ __all__ = [
     "PodReadinessGate",
     "PodSpec",
     "PodStatus",
+    "PolicyRule",
     "Probe",
     "ProjectedVolume",
     "ProjectedVolumeSource",
@@ -306,6 +368,9 @@ __all__ = [
     "ResourceFieldRef",
     "ResourceFieldSelector",
     "ResourceRequirements",
+    "Role",
+    "RoleBinding",
+    "RoleRef",
     "RollingUpdate",
     "RollingUpdateDaemonSet",
     "RollingUpdateDeployment",
@@ -317,6 +382,8 @@ __all__ = [
     "SecretVolume",
     "SecretVolumeSource",
     "Service",
+    "ServiceAccount",
+    "ServiceBackendPort",
     "ServicePort",
     "ServiceSpec",
     "SleepAction",
@@ -332,6 +399,7 @@ __all__ = [
     "Status",
     "StatusCause",
     "StatusDetails",
+    "Subject",
     "TCPSocketAction",
     "Taint",
     "Toleration",
@@ -344,7 +412,10 @@ __all__ = [
     "VolumeMount",
     "VolumeProjection",
     "WatchEvent",
+    "crd_for",
     "find_condition",
     "micro_time",
     "now",
+    "set_condition",
+    "unstructured",
 ]

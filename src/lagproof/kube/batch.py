@@ -1,4 +1,4 @@
-"""Jobs. As in `apps`, the pod template is plain JSON."""
+"""Jobs and CronJobs. As in `apps`, the pod template is plain JSON."""
 
 # ruff: noqa: RUF012 (msgspec copies empty defaults)
 
@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import field
 
-from lagproof.kube.meta import Condition, Json, Model, Object, Resource
+from lagproof.kube.meta import Condition, Json, Model, Object, ObjectReference, Resource
 from lagproof.kube.selectors import LabelSelector
 
 
@@ -63,3 +63,27 @@ class Job(Object, kw_only=True):
             each.type in ("Complete", "Failed") and each.status == "True"
             for each in self.status.conditions
         )
+
+
+class CronJobSpec(Model):
+    schedule: str
+    job_template: Json
+    time_zone: str | None = None
+    suspend: bool = False
+    concurrency_policy: str = "Allow"
+    starting_deadline_seconds: int | None = None
+    successful_jobs_history_limit: int = 3
+    failed_jobs_history_limit: int = 1
+
+
+class CronJobStatus(Model):
+    active: list[ObjectReference] = []
+    last_schedule_time: datetime | None = None
+    last_successful_time: datetime | None = None
+
+
+class CronJob(Object, kw_only=True):
+    resource = Resource("batch/v1", "CronJob", "cronjobs")
+
+    spec: CronJobSpec
+    status: CronJobStatus = field(default_factory=CronJobStatus)

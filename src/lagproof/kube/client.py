@@ -1,6 +1,6 @@
 """The API's verbs, on typed objects."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -11,7 +11,7 @@ import msgspec
 
 from lagproof.kube.connecting import Connecting
 from lagproof.kube.errors import Status, TransportError, error_for
-from lagproof.kube.meta import Json, Model, Object, Resource
+from lagproof.kube.meta import Json, Model, Object, Resource, unstructured
 from lagproof.kube.paths import path_of, root_of
 from lagproof.kube.pods import Pod
 from lagproof.kube.selectors import LabelSelector
@@ -86,6 +86,10 @@ class Client(Connecting):
 
     def __init__(self, url: str, token: str | None = None, ssl: SSLContext | None = None) -> None:
         self._transport = Transport(url, token, ssl)
+
+    @cached_property
+    def _discovered(self) -> dict[tuple[str, str], type[Object]]:
+        return {}
 
     async def __aenter__(self) -> Self:
         self._transport.open()
@@ -186,7 +190,7 @@ class Client(Connecting):
 
         A manifest is sent unchanged, for the server to validate. The reply has its kind's model.
         """
-        kind, body = await self._kind_and_body(obj)
+        kind, body = await self._kind_and_body(obj, lambda model: model.to_dict())
         if isinstance(metadata := body.get("metadata"), Mapping):
             namespace = str(metadata.get("namespace") or namespace)
         path = path_of(kind.resource, namespace)
@@ -249,12 +253,12 @@ class Client(Connecting):
         """Server-side apply: create the object, or set the fields that `obj` names.
 
         The manager owns those fields, and gives up any that it applied before and now omits. So
-        build `obj` afresh rather than read it; and since a model omits its defaults, use a
-        manifest to claim one. Raises `Conflict` over another manager's field, unless `force`.
+        build `obj` afresh rather than read it. A model sends the fields that were passed or
+        assigned. Raises `Conflict` over another manager's field, unless `force`.
         """
         if not field_manager:
             raise ValueError("server-side apply needs a `field_manager`: name your controller")
-        kind, body = await self._kind_and_body(obj)
+        kind, body = await self._kind_and_body(obj, Object._to_apply)
         metadata = body.get("metadata")
         if not (isinstance(metadata, Mapping) and metadata.get("name")):
             raise ValueError("server-side apply needs a metadata.name")
@@ -335,24 +339,26 @@ class Client(Connecting):
             raise self._transport.refusal(bytes(frame.object))
         return WatchEvent(kind, frame.type, bytes(frame.object))
 
-    async def _kind_and_body(self, obj: Object | Mapping[str, Any]) -> tuple[type[Object], Json]:
+    async def _kind_and_body(
+        self, obj: Object | Mapping[str, Any], encode: Callable[[Object], Json]
+    ) -> tuple[type[Object], Json]:
         if isinstance(obj, Object):
-            return type(obj), obj.to_dict()
+            return type(obj), encode(obj)
         return await self._kind_of(obj), dict(obj)
 
     async def _kind_of(self, manifest: Mapping[str, Any]) -> type[Object]:
         version, kind = manifest.get("apiVersion"), manifest.get("kind")
         if not (version and kind and isinstance(version, str) and isinstance(kind, str)):
             raise ValueError("a manifest needs an apiVersion and a kind")
-        if model := _built_in_models().get((version, kind)):
+        if model := _built_in_models().get((version, kind)) or self._discovered.get(
+            (version, kind)
+        ):
             return model
         served = _parse(await self._transport.request("GET", root_of(version)), _Discovery)
         for each in served.resources:
             if each.kind == kind and "/" not in each.name:
-                resource = Resource(version, kind, each.name, each.namespaced)
-                return msgspec.defstruct(  # type: ignore[return-value]
-                    kind, [], bases=(Object,), namespace={"resource": resource}, module="discovered"
-                )
+                model = unstructured(Resource(version, kind, each.name, each.namespaced))
+                return self._discovered.setdefault((version, kind), model)
         raise error_for(Status(404, "NotFound", f"the server has no kind {kind} in {version}"))
 
 

@@ -1,5 +1,8 @@
 """What all API objects share: their kind, their metadata and their conversion to JSON."""
 
+# ruff: noqa: RUF012 (msgspec copies empty defaults)
+
+import copy
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cache
@@ -7,8 +10,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 from msgspec import field
+from msgspec.structs import force_setattr
 
-from lagproof.kube.overlay import overlay
+from lagproof.kube.model import Model as Model
+from lagproof.kube.model import add_given_defaults
+from lagproof.kube.overlay import Overlay, list_items
 
 Json = dict[str, Any]
 
@@ -35,10 +41,6 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
-
-
-class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True):
-    """A part of an object. Defaults are left off the wire, so they must be the API's own."""
 
 
 class OwnerReference(Model, gc=False):  # For `gc`, see `ObjectMeta`.
@@ -96,7 +98,8 @@ class Condition(Model):
     type: str
     status: str  # "True", "False" or "Unknown".
     reason: str = ""
-    message: str = ""
+    # A factory's default is never omitted. metav1.Condition requires a message, even if empty.
+    message: str = field(default_factory=str)
     last_transition_time: datetime | None = None
     last_update_time: datetime | None = None  # Deployments only.
     last_probe_time: datetime | None = None  # Jobs and pods.
@@ -105,6 +108,34 @@ class Condition(Model):
 
 def find_condition(conditions: Iterable[Condition], type: str) -> Condition | None:
     return next((condition for condition in conditions if condition.type == type), None)
+
+
+def set_condition(
+    conditions: list[Condition],
+    type: str,
+    status: bool | str,
+    reason: str,
+    message: str = "",
+    *,
+    observed_generation: int = 0,
+) -> bool:
+    """Add or update a condition in place, and return whether that changed anything.
+
+    Its `last_transition_time` moves only when its status does.
+    """
+    status = str(status)
+    if status not in ("True", "False", "Unknown") or not reason:
+        raise ValueError('a condition needs a reason, and the status True, False or "Unknown"')
+    condition = find_condition(conditions, type)
+    if condition is None:
+        conditions.append(condition := Condition(type, status))
+    before = copy.copy(condition)
+    if condition.status != status or condition.last_transition_time is None:
+        condition.last_transition_time = now()
+    condition.status, condition.reason, condition.message = status, reason, message
+    if observed_generation or condition.observed_generation:
+        condition.observed_generation = observed_generation
+    return condition != before
 
 
 class Object(Model, kw_only=True):
@@ -118,6 +149,7 @@ class Object(Model, kw_only=True):
 
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     _source: bytes = field(default=b"", name="$source")
+    _items: list[Any] = field(default_factory=list, name="$items")  # See `overlay`.
 
     @classmethod
     def from_json(cls, source: bytes) -> Self:
@@ -127,7 +159,8 @@ class Object(Model, kw_only=True):
         except msgspec.ValidationError:
             # Go writes null for some empty lists, and the API reads any null as "absent".
             decoded = msgspec.convert(_without_nulls(msgspec.json.decode(source)), cls)
-        decoded._source = source
+        force_setattr(decoded, "_source", source)
+        force_setattr(decoded, "_items", list_items(decoded, []))
         return decoded
 
     @classmethod
@@ -135,11 +168,11 @@ class Object(Model, kw_only=True):
         return cls.from_json(msgspec.json.encode(manifest))
 
     def to_dict(self) -> Json:
-        """The whole object, with the fields that the model lacks."""
-        body = self._modelled()
+        """The whole object, with the fields that the model lacks. Raises `AmbiguousEdit`."""
         if self._source:
-            before = self.from_json(self._source)._modelled()
-            body = overlay(msgspec.json.decode(self._source), before, body)
+            body = Overlay(self, self.from_json(self._source)).merged()
+        else:
+            body = msgspec.to_builtins(self)
         # The items of a list come without these two.
         return {"apiVersion": self.resource.api_version, "kind": self.resource.kind, **body}
 
@@ -154,15 +187,22 @@ class Object(Model, kw_only=True):
             block_owner_deletion=True,
         )
 
-    def _modelled(self) -> Json:
-        body: Json = msgspec.to_builtins(msgspec.structs.replace(self, _source=b""))
-        body.pop("$source", None)
+    def _to_apply(self) -> Json:
+        """As `to_dict`, plus the fields that were set to their defaults, which apply must own."""
+        body = self.to_dict()
+        add_given_defaults(body, self)
         return body
 
     def __repr__(self) -> str:
         # No contents: they may be a Secret's.
         version = self.metadata.resource_version or "unsaved"
         return f"<{type(self).__name__} {self.metadata.key} {version}>"
+
+
+@cache
+def unstructured(resource: Resource) -> type[Object]:
+    """A model of any kind, which declares only its metadata. Read the rest with `to_dict`."""
+    return type(resource.kind, (Object,), {"resource": resource, "__module__": "unstructured"})
 
 
 @cache

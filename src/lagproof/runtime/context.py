@@ -1,23 +1,26 @@
 """What a reconcile function reads and writes through."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 import msgspec
 
-from lagproof.kube import Client, NotFound, Object, Patch, PatchType, Propagation
+from lagproof.kube import Client, NotFound, Object, Patch, PatchType, Propagation, unstructured
 from lagproof.runtime.cache import Cache
 from lagproof.runtime.copying import detached
 from lagproof.runtime.gate import ReadYourWritesGate
 from lagproof.runtime.informer import Informer
+from lagproof.runtime.own_writes import OwnWrites
 from lagproof.runtime.recorder import EventRecorder
 from lagproof.runtime.versions import MalformedVersion
 from lagproof.runtime.writer import Writer, with_metadata
 
 T = TypeVar("T", bound=Object)
 R = TypeVar("R")
+
+Manifest = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class InFlight:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closed = False
+        self.own_writes = OwnWrites()
 
     async def run(self, write: Callable[[], Coroutine[Any, Any, R]]) -> R:
         if self._closed:
@@ -84,12 +88,19 @@ class Context:
         self._in_flight = in_flight
         self._requeue_after = requeue_after
         self._default_namespace = owner.metadata.namespace or shared.namespace or "default"
-        self.cache = shared.cache._with_default_namespace(self._default_namespace)
-        self._writer = Writer(shared.client, shared.gate, self._owner.metadata, shared.fence)
+        self.cache = shared.cache._for_owner(owner.metadata.uid, self._default_namespace)
+        self._writer = Writer(
+            shared.client, shared.gate, self._owner, shared.fence, in_flight.own_writes
+        )
 
     def owned(self, kind: type[T]) -> list[T]:
         """The cached objects that this owner controls, terminating ones included."""
         return self.cache.owned(kind, self._owner)
+
+    def served(self, kind: type[Object]) -> bool:
+        """Whether the cluster has this cached kind. Only an optional kind can be missing."""
+        self.cache.store(kind)  # Raises a helpful error if the kind is not cached.
+        return self._shared.informers[kind].served
 
     def requeue_after(self, seconds: float) -> None:
         """Reconcile the owner again within `seconds`, even if nothing changes."""
@@ -122,42 +133,80 @@ class Context:
         """Report an Event, by default about the owner. It is sent later, or dropped."""
         self._shared.recorder.record(about or self._owner, type, reason, message)
 
-    async def create(self, obj: T) -> T:
+    @overload
+    async def create(self, obj: T) -> T: ...
+    @overload
+    async def create(self, obj: Manifest) -> Object: ...
+    async def create(self, obj: Object | Manifest) -> Object:
         """Create an object; by default in the owner's namespace.
 
         The owner becomes its controller if the kind is among `owns` and it names no other.
         """
+        if not isinstance(obj, Object):
+            return await self._write_manifest(obj, self.create)
         return await self._write(self._with_owner(obj), self._writer.create)
 
+    @overload
+    async def apply(
+        self, obj: T, *, field_manager: str | None = None, force: bool = True, subresource: str = ""
+    ) -> T: ...
+    @overload
     async def apply(
         self,
-        obj: T,
+        obj: Manifest,
         *,
         field_manager: str | None = None,
         force: bool = True,
         subresource: str = "",
-    ) -> T:
+    ) -> Object: ...
+    async def apply(
+        self,
+        obj: Object | Manifest,
+        *,
+        field_manager: str | None = None,
+        force: bool = True,
+        subresource: str = "",
+    ) -> Object:
         """Server-side apply, owned as by `create`. Pass only the fields that you manage.
 
-        The field manager defaults to the controller's name.
+        A model sends every field that you passed or assigned, even one that equals its default.
+        The field manager defaults to the controller's name. Raises `AlreadyOwned` if another
+        owner controls the object.
         """
-        if not obj.metadata.name:
-            raise ValueError("an object needs a name to be applied; `create` can generate one")
         manager = field_manager or self._shared.name
 
-        async def apply(own: T) -> T:
+        async def send(own: Object) -> Object:
             return await self._writer.apply(
                 own, field_manager=manager, force=force, subresource=subresource
             )
 
-        return await self._write(obj if subresource else self._with_owner(obj), apply)
+        async def apply(own: Object) -> Object:
+            if not own.metadata.name:
+                raise ValueError("an object needs a name to be applied; `create` can generate one")
+            return await self._write(own if subresource else self._with_owner(own), send)
 
-    async def update(self, obj: T) -> T:
+        if isinstance(obj, Object):
+            return await self._write_manifest(obj._to_apply(), apply, type(obj))
+        return await self._write_manifest(obj, apply)
+
+    @overload
+    async def update(self, obj: T) -> T: ...
+    @overload
+    async def update(self, obj: Manifest) -> Object: ...
+    async def update(self, obj: Object | Manifest) -> Object:
         """Raises `Conflict` if the object changed since it was read."""
+        if not isinstance(obj, Object):
+            return await self._write_manifest(obj, self.update)
         return await self._write(obj, lambda own: self._writer.update(own, status=False))
 
-    async def update_status(self, obj: T) -> T:
+    @overload
+    async def update_status(self, obj: T) -> T: ...
+    @overload
+    async def update_status(self, obj: Manifest) -> Object: ...
+    async def update_status(self, obj: Object | Manifest) -> Object:
         """Raises `Conflict` if the object changed since it was read."""
+        if not isinstance(obj, Object):
+            return await self._write_manifest(obj, self.update_status)
         return await self._write(obj, lambda own: self._writer.update(own, status=True))
 
     async def patch(
@@ -199,6 +248,25 @@ class Context:
             return {"metadata": {"finalizers": change(base.metadata.finalizers)}}
 
         return await self._write(obj, lambda own: self._writer.edit(own, patch_for, "merge"))
+
+    async def _write_manifest(
+        self,
+        manifest: Manifest,
+        write: Callable[[Object], Awaitable[Object]],
+        model: type[Object] | None = None,
+    ) -> Object:
+        """Send a manifest as it is, since it may be partial. The reply has its kind's model."""
+        if not isinstance(manifest, Mapping):
+            raise TypeError(f"expected an object or a manifest, not a {type(manifest).__name__}")
+        source = msgspec.json.encode(manifest)  # Now, since the caller may edit it while we wait.
+        named = manifest.get("apiVersion"), manifest.get("kind")
+        model = (
+            model
+            or next((kind for kind in self._shared.informers if kind.resource[:2] == named), None)
+            or await self._shared.client._kind_of(manifest)
+        )
+        reply = await write(unstructured(model.resource).from_json(source))
+        return model.from_json(reply._source)
 
     async def _write(self, obj: T, write: Callable[[T], Coroutine[Any, Any, R]]) -> R:
         namespace = (

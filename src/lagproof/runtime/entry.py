@@ -62,7 +62,7 @@ class Entry(msgspec.Struct, Generic[T], frozen=True, gc=False):
             if not (own and source[name - 1] == _COMMA and source[value:end] == managed):
                 return _parse_slowly(kind, source)
             source = source[: name - 1] + source[end:]
-        return Entry(kind, ObjectMeta(*values[:-1]), source)
+        return Entry(kind, _construct(ObjectMeta, *values[:-1]), source)
 
     def decode(self) -> T:
         """Raises `UnfitObject`."""
@@ -141,6 +141,7 @@ _MANAGED = b'"managedFields":'
 _COMMA = ord(",")
 _decode_head = msgspec.json.Decoder(_Head).decode
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_construct = msgspec.StructMeta.__call__  # Skips the Python code of `Model`'s metaclass.
 _values = msgspec.structs.astuple
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from lagproof.kube import Key, ObjectMeta, Resource
+from lagproof.kube import Key, Resource
 from lagproof.runtime.consistency import ConsistencyStore, StaleCache
 from lagproof.runtime.informer import Informer
 
@@ -55,7 +55,8 @@ class ReadYourWritesGate:
         self._wake = wake
         self._waits: dict[Key, _Wait] = {}
         self._unknown_writes: dict[Key, _UnknownWrites] = {}
-        self._seeds: dict[Key, tuple[str, int, str]] = {}
+        # Owners that lost a child. The garbage collector may know of their deletion before we do.
+        self.maybe_deleted: set[Key] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         for resource, informer in self.informers.items():
             informer.on_rewind(partial(self._rewound, resource))
@@ -108,7 +109,7 @@ class ReadYourWritesGate:
         """Forget a deleted owner, and stop retrying its writes."""
         self.writes.clear(key)
         self._unpark(key)
-        self._seeds.pop(key, None)
+        self.maybe_deleted.discard(key)
         if (unknown := self._unknown_writes.pop(key, None)) and unknown.task:
             unknown.task.cancel()
 
@@ -126,17 +127,6 @@ class ReadYourWritesGate:
         """Start resolving the owner's unknown writes. Call it between reconciles, to keep order."""
         if (unknown := self._unknown_writes.get(key)) and unknown.task is None:
             unknown.task = self._start(self._resolve(key, unknown))
-
-    def seed(self, owner: ObjectMeta) -> str:
-        """The seed for the generated names of the owner's new objects."""
-        uid, generation, version = self._seeds.get(owner.key, ("", 0, ""))
-        kept = (uid, generation) == (owner.uid, owner.generation)
-        return f"{owner.uid}/{version if kept else owner.resource_version}"
-
-    def keep_seed(self, owner: ObjectMeta) -> None:
-        """A create may still be applied, so make later reconciles generate the same name."""
-        version = self.seed(owner).rpartition("/")[2]
-        self._seeds[owner.key] = owner.uid, owner.generation, version
 
     async def settled(self) -> None:
         """Wait for the retries of lost writes that are in progress."""

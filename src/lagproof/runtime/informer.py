@@ -30,6 +30,8 @@ class Informer(Generic[T]):
 
     The cache is checked against the server four times in `max_staleness` seconds, and at least
     every 15. With `None` it is still checked, but never counts as `stale`.
+
+    If the cluster lacks an `optional` kind, the store is empty, and each check looks for it again.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Informer(Generic[T]):
         page_size: int = 500,
         streaming: bool = True,
         max_staleness: float | None = 60.0,
+        optional: bool = False,
     ) -> None:
         if page_size < 1:
             raise ValueError("`page_size` must be at least 1")
@@ -55,6 +58,7 @@ class Informer(Generic[T]):
         self._max_staleness = max_staleness
         self._subscribers: list[Subscriber[T]] = []
         self._on_rewind: list[Callable[[], object]] = []
+        self._on_served: list[Callable[[], object]] = []
         self._running = False
         interval = min((max_staleness or float("inf")) / 4, _LONGEST_CHECK_INTERVAL)
         self._reflectors = [
@@ -65,6 +69,7 @@ class Informer(Generic[T]):
                 self._on_rewind,
                 streaming=streaming,
                 check_interval=interval,
+                on_served=self._on_served if optional else None,
             )
             for name, shard in self.store._shards.items()
         ]
@@ -124,6 +129,11 @@ class Informer(Generic[T]):
         Infinite before the first list, and from a rewind until the relist.
         """
         return max(reflector.freshness.staleness() for reflector in self._reflectors)
+
+    @property
+    def served(self) -> bool:
+        """False while the cluster lacks this optional kind."""
+        return all(reflector.served for reflector in self._reflectors)
 
     @property
     def stale(self) -> bool:

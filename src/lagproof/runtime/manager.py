@@ -4,18 +4,20 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from lagproof.kube import Client, ConfigError, KubeError, Labels, Object, Resource
+from lagproof.kube import Client, ConfigError, Json, KubeError, Labels, Object, Resource
 from lagproof.runtime.cache import INDEXES
-from lagproof.runtime.controller import Controller, Reconcile, Watch
+from lagproof.runtime.controller import Controller, Reconcile, check_limits
 from lagproof.runtime.election import LeaderElection, LeaderElector, LeadershipLost
 from lagproof.runtime.informer import Informer
+from lagproof.runtime.permissions import Permissions
 from lagproof.runtime.running import Running
 from lagproof.runtime.tasks import background
+from lagproof.runtime.triggers import Predicate, Trigger, Watch
 from lagproof.runtime.versions import MalformedVersion
 
 T = TypeVar("T", bound=Object)
@@ -56,6 +58,8 @@ class Manager:
         self._max_staleness = max_staleness
         self._controllers: dict[str, Callable[..., Controller]] = {}
         self._kinds: dict[Resource, type[Object]] = {}
+        self._reconciled: set[Resource] = set()
+        self._owned: set[Resource] = set()
         self._scopes: dict[Resource, dict[str, Any]] = {}
 
     def controller(
@@ -65,13 +69,21 @@ class Manager:
         owns: Iterable[type[Object]] = (),
         watches: Iterable[Watch[Any]] = (),
         name: str | None = None,
-        workers: int = 5,
+        workers: int | None = None,
+        timeout: float | None = None,
+        predicates: Mapping[type[Object], Predicate] | None = None,
+        triggers: Iterable[Trigger] = (),
         read_your_writes: bool = True,
     ) -> Callable[[Reconcile[T]], Reconcile[T]]:
         """Declare the function that runs when an object of `kind`, or one it owns, changes.
 
         It never runs concurrently for one object, nor for a deleted one, nor before the caches show
         what it last wrote for that object. If it raises, the error is logged and it is retried.
+
+        By default five reconciles run at once, not counting those that have taken over a second;
+        `workers` sets a hard limit. `timeout` cancels and retries a reconcile after that many
+        seconds. `predicates` says, by kind, which updates cause a reconcile. Each of `triggers` is
+        an async generator function that takes the cache and yields the keys to reconcile.
 
         `name` defaults to the kind in lower case. `read_your_writes=False` lifts the guarantee,
         to show what it prevents.
@@ -86,8 +98,10 @@ class Manager:
             if not isinstance(getattr(model, "resource", None), Resource):
                 raise TypeError(f"{model!r} is not a kind: subclass `Object` and set `resource`")
         title = name or kind.resource.kind.lower()
-        if workers < 1:
-            raise ValueError("a controller needs at least one worker")
+        check_limits(workers, timeout)
+        if unknown := [each for each in predicates or () if each not in models]:
+            raise ValueError(f"{unknown[0]!r} has a predicate, but is not owned or watched")
+        triggers = tuple(triggers)
 
         def declare(reconcile: Reconcile[T]) -> Reconcile[T]:
             if title in self._controllers:
@@ -103,9 +117,14 @@ class Manager:
                 watches=watched,
                 name=title,
                 workers=workers,
+                timeout=timeout,
+                predicates=predicates,
+                triggers=triggers,
                 namespace=self._namespace if isinstance(self._namespace, str) else None,
                 read_your_writes=read_your_writes,
             )
+            self._reconciled.add(kind.resource)
+            self._owned.update(each.resource for each in owned)
             return reconcile
 
         return declare
@@ -117,15 +136,41 @@ class Manager:
         namespace: str | Sequence[str] | None = None,
         labels: Labels = "",
         fields: str = "",
+        optional: bool = False,
     ) -> None:
         """Cache only these objects of a kind. To every controller, the others do not exist.
 
-        `namespace` replaces the manager's for this kind; `"*"` is all of them.
+        `namespace` replaces the manager's for this kind; `"*"` is all of them. The cluster may
+        lack an `optional` kind: its cache is then empty, and `ctx.served(kind)` is false.
         """
         if kind.resource in self._scopes:
             raise ValueError(f"{kind.resource.plural} share a cache, so are selected only once")
         where = None if namespace == "*" else namespace or self._namespace
-        self._scopes[kind.resource] = {"namespace": where, "labels": labels, "fields": fields}
+        self._scopes[kind.resource] = {
+            "namespace": where,
+            "labels": labels,
+            "fields": fields,
+            "optional": optional,
+        }
+
+    def rbac(self, name: str, namespace: str, *, writes: Iterable[type[Object]] = ()) -> list[Json]:
+        """Manifests of a ServiceAccount, with the roles and bindings that the controllers need.
+
+        Watched kinds are read-only. Name in `writes` any kind that you write but do not own.
+        """
+        permissions, written = Permissions(), {kind.resource for kind in writes}
+        for resource in sorted({*self._kinds, *written}):
+            where = self._scopes.get(resource, {"namespace": self._namespace})["namespace"]
+            permissions.allow_kind(
+                resource,
+                where,
+                cached=resource in self._kinds,
+                reconciled=resource in self._reconciled,
+                written=resource in self._owned or resource in written,
+            )
+        if self._election:
+            permissions.allow_election(self._election)
+        return permissions.manifests(name, namespace)
 
     @asynccontextmanager
     async def running(self, client: Client) -> AsyncIterator[Running]:

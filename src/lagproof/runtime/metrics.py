@@ -103,6 +103,12 @@ class RuntimeCollector(Collector):
             ["controller"],
             (([name], stats.waiting_owners) for name, stats in counts),
         )
+        yield _gauge(
+            "lagproof_controller_invalid_objects",
+            "Objects that the controller read, and that do not fit their model.",
+            ["controller"],
+            (([name], stats.invalid_objects) for name, stats in counts),
+        )
         yield _counter(
             "lagproof_controller_lost_replies_total",
             "Writes whose outcome had to be established afterwards.",

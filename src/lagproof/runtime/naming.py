@@ -6,12 +6,18 @@ from collections.abc import Iterator
 
 import msgspec
 
-from lagproof.kube import Object, Secret
+from lagproof.kube import Object, ObjectMeta, Secret
 
 # As on the API server: no vowels, so no accidental words, and at most 63 characters in all.
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _SUFFIX_LENGTH = 5
 _LONGEST_PREFIX = 58
+
+
+def seed_for(owner: ObjectMeta) -> str:
+    # Only the UID: adding a finalizer, a status or a spec changes the version or the generation,
+    # and the next process would then choose other names than those of the creates in flight.
+    return owner.uid
 
 
 class NameGenerator:

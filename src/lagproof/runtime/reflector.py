@@ -19,7 +19,7 @@ from lagproof.kube import (
     TransportError,
 )
 from lagproof.runtime.entry import Change, Entry, UnfitObject
-from lagproof.runtime.freshness import Freshness
+from lagproof.runtime.freshness import CheckStart, Freshness
 from lagproof.runtime.freshness_checker import FreshnessChecker
 from lagproof.runtime.listwatch import Events, ListWatch
 from lagproof.runtime.shard import Shard, Table
@@ -58,7 +58,10 @@ class Reflector(Generic[T]):
         *,
         streaming: bool,
         check_interval: float,
+        on_served: Sequence[Callable[[], object]] | None,
     ) -> None:
+        self.served = True
+        self._on_served = on_served  # None if the kind is not optional.
         self.freshness = Freshness()
         self.synced = asyncio.Event()
         self.events_seen = 0
@@ -92,7 +95,7 @@ class Reflector(Generic[T]):
     async def _run(self) -> None:
         relists = Backoff()
         while True:
-            listed_at = None
+            listed_at, started = None, self.freshness.moment()
             try:
                 async with AsyncExitStack() as stream, background() as start:
                     events = await self._fill(stream)
@@ -106,6 +109,9 @@ class Reflector(Generic[T]):
                     await self._follow(stream, events)
                 continue  # The relist was asked for, so there is no failure to back off from.
             except (KubeError, MalformedVersion, VersionRewound) as error:
+                if isinstance(error, NotFound) and self._on_served is not None:
+                    await self._wait_while_not_served(started)
+                    continue
                 if _is_permanent(error) and not self.synced.is_set():
                     if isinstance(error, NotFound):  # The server's message does not name the kind.
                         raise _not_served(self._listwatch.kind.resource) from error
@@ -117,6 +123,24 @@ class Reflector(Generic[T]):
             if listed_at is not None and now() - listed_at >= _HEALTHY_AFTER:
                 relists.reset()
             await asyncio.sleep(relists.next())
+
+    async def _wait_while_not_served(self, checked: CheckStart) -> None:
+        subscribers = list(self._subscribers)
+        if self._shard.version:  # Its CRD was deleted, and with it all of its objects.
+            steps = self._shard.swap(self._shard.draft(), str(self._shard.version))
+            await in_slices(steps, partial(_publish, subscribers))
+        self._set_served(False)
+        self.freshness.prove(checked)
+        self.synced.set()
+        if not (self.freshness.wanted or self._relist_wanted):
+            await self.freshness.idle.sleep(self._check_interval)
+
+    def _set_served(self, served: bool) -> None:
+        if served != self.served:
+            self.served = served
+            logger.info("%s are %s", self._listwatch, "served" if served else "not served")
+            for callback in self._on_served or ():
+                callback()
 
     async def _fill(self, stream: AsyncExitStack) -> Events[T] | None:
         """List all objects. After a streaming list, returns the watch that continues it."""
@@ -146,6 +170,7 @@ class Reflector(Generic[T]):
             for callback in self._on_rewind:
                 callback()
         await in_slices(steps, partial(_publish, subscribers))
+        self._set_served(True)
         self.freshness.prove(moment)
         self.synced.set()
         return events
@@ -266,7 +291,8 @@ def notify(subscriber: Subscriber[T], change: Change[T]) -> None:
 def _not_served(resource: Resource) -> NotFound:
     advice = (
         f"the server has no {resource.plural} in {resource.api_version}: install their "
-        "CustomResourceDefinition, or correct the model's `resource`"
+        "CustomResourceDefinition, or correct the model's `resource`. "
+        "If it may be missing, pass `optional=True` to `select`"
     )
     return NotFound(Status(404, "NotFound", advice))
 

@@ -9,8 +9,9 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -23,16 +24,19 @@ from lagproof.kube import (
     KubeError,
     NotFound,
     Object,
-    ObjectMeta,
     Patch,
     PatchType,
     Propagation,
     Status,
     StatusDetails,
     TransportError,
+    unstructured,
 )
+from lagproof.runtime import naming
+from lagproof.runtime.errors import AlreadyOwned
 from lagproof.runtime.gate import ReadYourWritesGate
 from lagproof.runtime.naming import NameGenerator
+from lagproof.runtime.own_writes import OwnWrites
 from lagproof.runtime.versions import MalformedVersion
 from lagproof.runtime.write_tracker import WriteTracker
 
@@ -45,22 +49,36 @@ _ATTEMPTS = 8  # To find a free name, or to patch an object that others keep cha
 _VERSION_PATH = "/metadata/resourceVersion"
 # These say nothing about the first request: a gateway sent them, or the object was not read.
 _INCONCLUSIVE_CODES = (401, 408, 429, 502, 503, 504)
+_creating: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
 class Writer:
     """Sends the writes of one reconcile. Objects must have their namespace set."""
 
     def __init__(
-        self, client: Client, gate: ReadYourWritesGate, owner: ObjectMeta, fence: Callable[[], None]
+        self,
+        client: Client,
+        gate: ReadYourWritesGate,
+        owner: Object,
+        fence: Callable[[], None],
+        own_writes: OwnWrites,
     ) -> None:
         self._client = client
         self._gate = gate
         self._owner = owner
         self._fence = fence
-        self._tracker = WriteTracker(gate, owner)
-        self._names = NameGenerator(gate.seed(owner))
+        self._own_writes = own_writes
+        self._tracker = WriteTracker(gate, owner.metadata)
+        self._names = NameGenerator(naming.seed_for(owner.metadata))
+        self._owner_check = asyncio.Lock()
+        self._children_at_start = {
+            resource: informer.store.indexed("controller", owner.metadata.uid)
+            for resource, informer in gate.informers.items()
+            if "controller" in informer.store._indexers
+        }
 
     async def create(self, obj: T) -> T:
+        await self._confirm_owner()
         if obj.metadata.name or not obj.metadata.generate_name or not self._gate.informers:
             try:
                 return await self._create(obj)
@@ -114,21 +132,28 @@ class Writer:
     async def apply(self, obj: T, *, field_manager: str, force: bool, subresource: str) -> T:
         def request(base: T) -> Awaitable[T]:
             meta = base.metadata
+            _check_controller(base, obj)
             pinned = with_metadata(obj, uid=meta.uid, resource_version=meta.resource_version)
             return self._client.apply(
                 pinned, field_manager=field_manager, force=force, subresource=subresource
             )
 
-        base = self._cached(obj) or await self._read_live(obj)
-        if base is None:  # It does not exist yet, so there is no version to send.
-            blank = with_metadata(obj, uid="", resource_version="")
-            return self._tracker.saw(await self._write(blank, partial(request, blank)))
+        # Of two owners that create one object, the second must find it owned by the first.
+        async with _creating.setdefault(
+            (self._gate, obj.resource, obj.metadata.key), asyncio.Lock()
+        ):
+            base = self._cached(obj) or await self._read_live(obj)
+            if base is None:  # It does not exist yet, so there is no version to send.
+                await self._confirm_owner()
+                blank = with_metadata(obj, uid="", resource_version="")
+                return self._tracker.saw(await self._write(blank, partial(request, blank)))
         return await self._change(base, request, rebase=True)
 
     async def delete(
         self, obj: Object, grace_period: int | None, propagation: Propagation | None
     ) -> None:
         meta = obj.metadata
+        self._own_writes.deleted(meta)
 
         async def request() -> None:
             reply = await self._client.delete(
@@ -154,13 +179,44 @@ class Writer:
             if live is not None and live.metadata.uid == meta.uid:
                 raise
 
+    async def _confirm_owner(self) -> None:
+        """Before replacing a lost child, check that it was not collected as garbage."""
+        owner, meta = self._owner, self._owner.metadata
+        informer = self._gate.informers.get(owner.resource)
+        async with self._owner_check:
+            if informer is None or meta.key not in self._gate.maybe_deleted:
+                return
+            self._gate.maybe_deleted.remove(meta.key)
+            try:
+                # A list, since an operator may lack the permission to get its owners.
+                fields = [f"metadata.name={meta.name}", informer._scope.fields]
+                listing = await self._client.list(
+                    unstructured(owner.resource),
+                    namespace=meta.namespace or None,
+                    fields=",".join(filter(None, fields)),
+                )
+                live = next((each for each in listing.items if each.metadata.uid == meta.uid), None)
+                if live is None:
+                    self._tracker.deleted(owner, gone=True)
+                    raise _gone(owner)
+                if live.metadata.terminating and not meta.terminating:
+                    self._tracker.deleted(live, gone=False)
+                    raise _gone(owner)
+            except BaseException:
+                self._gate.maybe_deleted.add(meta.key)
+                raise
+
     async def _create(self, obj: T) -> T:
         created = await self._write(obj, lambda: self._client.create(obj))
         # A new object outside the selectors was never cached, so there is nothing to wait for.
         if self._tracker.selects(created) is not False:
             return self._tracker.saw(created)
         controller = created.metadata.controller
-        if controller and controller.uid == self._owner.uid and self._tracker.caches(obj.resource):
+        if (
+            controller
+            and controller.uid == self._owner.metadata.uid
+            and self._tracker.caches(obj.resource)
+        ):
             logger.warning("%r is outside its cache's selectors: `owned` will not show it", created)
         return created
 
@@ -168,14 +224,22 @@ class Writer:
         if not self._tracker.selects(with_metadata(obj, name=obj.metadata.generate_name)):
             return _random_name(obj)  # No cache shows which names are already taken.
         store = self._gate.informers[obj.resource].store
-        while store.entry(Key(obj.metadata.namespace, name := self._names.next(obj))):
-            pass
+        while holder := store.entry(Key(obj.metadata.namespace, name := self._names.next(obj))):
+            controller = holder._meta.controller
+            ours = controller is not None and controller.uid == self._owner.metadata.uid
+            if ours and holder._meta.uid not in self._uids_at_start:
+                # A predecessor's create arrived late, perhaps after the children were counted.
+                raise Conflict(Status(409, "Conflict", f"{name} appeared during this reconcile"))
         return name
+
+    @cached_property
+    def _uids_at_start(self) -> set[str]:
+        return {each._meta.uid for found in self._children_at_start.values() for each in found}
 
     def _cached(self, obj: T) -> T | None:
         informer = self._gate.informers.get(obj.resource)
-        cached = informer.store.get(obj.metadata.key) if informer else None
-        return cached if isinstance(cached, type(obj)) else None
+        entry = informer.store.entry(obj.metadata.key) if informer else None
+        return obj.from_json(entry.raw) if entry else None
 
     def _patch(self, obj: T, patch: Patch, type: PatchType, subresource: str) -> Awaitable[T]:
         meta = obj.metadata
@@ -208,7 +272,9 @@ class Writer:
         raise AssertionError("the last attempt returns or raises")
 
     async def _write(self, target: T, request: Callable[[], Awaitable[T]]) -> T:
-        return await self._send(target, partial(self._tracker.checked, target, request))
+        reply = await self._send(target, partial(self._tracker.checked, target, request))
+        self._own_writes.wrote(target.metadata, reply.metadata)
+        return reply
 
     async def _send(self, target: Object, request: Callable[[], Awaitable[R]]) -> R:
         self._fence()
@@ -249,8 +315,6 @@ class Writer:
         if isinstance(error, AlreadyExists):
             # It was created and deleted, at unknown versions.
             self._tracker.require_catch_up(target.resource)
-        else:
-            self._gate.keep_seed(self._owner)
 
     async def _read_live(self, obj: T) -> T | None:
         """Read the object of this name from the server, and make the owner wait for that state."""
@@ -286,13 +350,28 @@ class Writer:
         """Read the object's current state. Raises `NotFound` if it was deleted or replaced."""
         live = await self._read_live(obj)
         if live is None or obj.metadata.uid not in ("", live.metadata.uid):
-            details = StatusDetails(obj.metadata.name, obj.resource.plural)
-            raise NotFound(Status(404, "NotFound", f"{obj!r} is gone", details))
+            raise _gone(obj)
         return live
 
 
 def with_metadata(obj: T, **changes: Any) -> T:
     return msgspec.structs.replace(obj, metadata=msgspec.structs.replace(obj.metadata, **changes))
+
+
+def _gone(obj: Object) -> NotFound:
+    details = StatusDetails(obj.metadata.name, obj.resource.plural)
+    return NotFound(Status(404, "NotFound", f"{obj!r} was deleted", details))
+
+
+def _check_controller(live: Object, applied: Object) -> None:
+    """One field manager applies for all owners, so the server would let each take the object."""
+    theirs, ours = live.metadata.controller, applied.metadata.controller
+    # As in controller-runtime, an owner that was recreated may take over from its former self.
+    if theirs and ours and (theirs.kind, theirs.name) != (ours.kind, ours.name):
+        raise AlreadyOwned(
+            f"{live!r} is controlled by {theirs.kind} {theirs.name}, so {ours.kind} {ours.name} "
+            "cannot apply it. Give each owner's objects names of their own"
+        )
 
 
 def _random_name(obj: Object) -> str:

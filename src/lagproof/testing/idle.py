@@ -185,6 +185,8 @@ class IdleWaiter:
 
     async def _lagging_cache(self) -> str | None:
         for label, informer in list(self._informers()):
+            if not informer.served:
+                continue
             plural = informer.kind.resource.plural
             routes = [Route.to(verb, informer.kind) for verb in ("LIST", "WATCH")]
             watches = [
