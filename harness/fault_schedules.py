@@ -1,23 +1,41 @@
-"""Random fault schedules, played to an operator that keeps a number of ConfigMaps for a Secret.
+"""Random fault schedules, played to an operator that keeps a number of ConfigMaps for each Shelf.
 
-A schedule has three phases: up, down, up. Sizes move one way within a phase, so the numbers of
-creates and deletes that it needs are known exactly. The seed fixes the steps; how they interleave
-with the operator's work is left to the event loop.
+A schedule has four phases: up, down, up, and deletion. Sizes move one way within a phase, so the
+numbers of creates and deletes that it needs are known exactly. The seed fixes the steps; how they
+interleave with the operator's work is left to the event loop.
 """
 
 import asyncio
+import math
 import random
+from collections import Counter
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.api import connect
-from harness.operators import child, manager_of, owner
+from harness.operators import child
 from lagproof.apiserver import ApiServer
-from lagproof.kube import ConfigMap, Secret
+from lagproof.kube import Client, ConfigMap, Model, Object, ObjectMeta, Resource, crd_for
+from lagproof.runtime import LeaderElection, LeadershipLost, Manager
+from lagproof.testing import Cluster
+
+
+class ShelfSpec(Model):
+    size: int
+
+
+class Shelf(Object, kw_only=True):
+    resource = Resource("schedules.example.com/v1", "Shelf", "shelves")
+
+    spec: ShelfSpec
+    status: dict[str, str] | None = None
+
 
 OWNERS = ("a", "b")
-KINDS = (ConfigMap, ConfigMap, Secret)
-CONVERGENCE = 120  # Seconds. It bounds a failing schedule.
+KINDS = (ConfigMap, ConfigMap, Shelf)
+FINALIZER = "example.com/shelf"
+UP, DOWN, DELETE = "up", "down", "delete"
+CONVERGENCE = 120  # Seconds. It bounds a failing phase.
 
 
 @dataclass
@@ -27,22 +45,47 @@ class Outcome:
     surplus_deletes: int = 0
     converged: bool = True
     faults: int = 0  # Those that affected a request or a watch.
+    stops: Counter = field(default_factory=Counter)  # Crashes, and changes of leader.
 
     @property
     def correct(self):
         return self.converged and not self.surplus_creates and not self.surplus_deletes
 
 
-async def reconcile(secret, ctx):
-    size, children = int(secret.metadata.labels.get("size", 0)), ctx.owned(ConfigMap)
-    # Any victim will do, so a stale cache cannot hide behind choosing the same one again.
-    random.Random(secret.metadata.resource_version).shuffle(children)
-    await asyncio.gather(
-        *(ctx.create(child()) for _ in range(size - len(children))),
-        *(ctx.delete(each) for each in children[size:]),
-    )
-    if secret.metadata.annotations.get("seen") != (seen := f"{len(children)}/{size}"):
-        await ctx.patch(secret, {"metadata": {"annotations": {"seen": seen}}})
+class Process:
+    """One replica of the operator."""
+
+    def __init__(self, manager, client):
+        self.running = None
+        self.task = asyncio.create_task(self._run(manager, client))
+
+    async def _run(self, manager, client):
+        with suppress(LeadershipLost):
+            async with client, manager.running(client) as self.running:
+                await asyncio.Event().wait()
+
+    @property
+    def leading(self):
+        if self.task.done():
+            self.task.result()  # Raises whatever ended it.
+        return self.running is not None and self.running.leading
+
+    def expire_own_lease(self):
+        """As after a long pause: it may neither write nor release the Lease."""
+        if self.running._elector:
+            self.running._elector._clock = lambda: math.inf
+
+    def skip_waiting_for(self, former):
+        """Treat the Lease as expired, but only while it is the former leader's."""
+        elector = self.running._elector if self.running else None
+        if elector and elector._seen.holder_identity == former.running._elector.identity:
+            elector._seen_at = -math.inf
+
+    async def kill(self):
+        self.task.cancel()
+        await asyncio.wait([self.task])
+        if not self.task.cancelled():
+            self.task.result()
 
 
 class Schedule:
@@ -50,76 +93,121 @@ class Schedule:
         self.api = api
         self.random = random.Random(seed)
         self.outcome = Outcome(seed)
-        self.manager = manager_of(
-            api, reconcile, settings={"max_staleness": 6}, read_your_writes=guarded
+        self.elects = self.random.random() < 0.5
+        # The Lease never runs out by itself: only a step changes the leader.
+        election = LeaderElection(
+            "leader", api.namespace, lease_duration=900, renew_deadline=600, retry_period=0.5
         )
-        self.sizes = dict.fromkeys(OWNERS, 0)
+        self.manager = Manager(
+            namespace=api.namespace,
+            max_staleness=6,
+            leader_election=election if self.elects else None,
+        )
+        self.manager.controller(Shelf, owns=[ConfigMap], read_your_writes=guarded)(self.reconcile)
+        self.sizes = {}
         self.needed = {"POST": 0, "DELETE": 0}
         self.open = []
-        self.process = AsyncExitStack()
+        self.processes = []
+        self.cleanup = AsyncExitStack()
+        self.shuffles = True
+
+    async def reconcile(self, shelf, ctx):
+        ending = shelf.metadata.terminating
+        size = 0 if ending else shelf.spec.size
+        children = sorted(ctx.owned(ConfigMap), key=lambda each: each.metadata.name)
+        if self.shuffles:  # So that a stale cache does not just choose the same child again.
+            random.Random(shelf.metadata.resource_version).shuffle(children)
+        if ending and not children:
+            await ctx.remove_finalizer(shelf, FINALIZER)
+            return
+        # Both writes change the owner between counting its children and creating more.
+        if not ending:
+            shelf = await ctx.add_finalizer(shelf, FINALIZER)
+        if shelf.status != (status := {"seen": f"{len(children)}/{size}"}):
+            await ctx.patch(shelf, {"status": status}, subresource="status")
+        await asyncio.gather(
+            *(ctx.create(child()) for _ in range(size - len(children))),
+            *(ctx.delete(each) for each in children[size:]),
+        )
 
     async def play(self):
-        for name in OWNERS:
-            await self.api.create(owner(name))
         if self.random.random() < 0.1:  # Closing this fault makes resource versions go backwards.
             ahead = self.api.faults.rewrite_versions(ConfigMap, lambda v: str(int(v) + 10**6))
             self.open.append(ahead)
-        async with self.process:
-            await self.start()
+        async with self.cleanup:
+            for _ in range(2 if self.elects else 1):
+                self.start()
             try:
-                for direction in (1, -1, 1):
+                for direction, length in ((UP, 8), (DOWN, 8), (UP, 8), (DELETE, 4)):
                     async with asyncio.timeout(CONVERGENCE):
-                        await self.phase(direction)
+                        await self.phase(direction, length)
             except TimeoutError:
                 self.outcome.converged = False
         self.outcome.surplus_creates = self.done("POST") - self.needed["POST"]
         self.outcome.surplus_deletes = self.done("DELETE") - self.needed["DELETE"]
         return self.outcome
 
-    async def start(self):
-        self.running = await self.process.enter_async_context(
-            self.manager.running(self.api.lagging)
-        )
+    def start(self):
+        self.processes.append(process := Process(self.manager, self.api.faults.connect()))
+        self.cleanup.push_async_callback(process.kill)
 
-    async def phase(self, direction):
-        steps = [self.lag, self.lose, self.resize, self.poke, self.heal, self.disrupt, self.restart]
-        for step in self.random.choices(steps, weights=[4, 6, 7, 3, 2, 2, 0.5], k=8):
+    async def leader(self):
+        while not (found := next((each for each in self.processes if each.leading), None)):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        return found
+
+    async def phase(self, direction, length):
+        weights = {self.lag: 4, self.lose: 6, self.resize: 7, self.poke: 3, self.heal: 2}
+        weights |= {self.disrupt: 2, self.restart: 0.5, self.crash: 1.5}
+        steps = self.random.choices(list(weights), list(weights.values()), k=length)
+        # Nothing can recall a dead process's delete, so its successor must choose the same child.
+        self.shuffles = self.crash not in steps
+        await self.leader()
+        for step in steps:
             await step(direction)
             for _ in range(self.random.randrange(40)):
                 await asyncio.sleep(0)
+        while direction == DELETE and self.sizes:
+            await self.resize(direction)
         while self.open:
             await self.heal(direction)
         pause = 0.005
         while not await self.converged():
             pause = min(2 * pause, 0.3)
             await asyncio.sleep(pause)
-        # Every delayed request must be applied before the sizes change direction.
+        # Every late request must have arrived before the direction changes.
         await asyncio.gather(*self.api.faults._relay._exchanges)
 
     async def converged(self):
-        owners = await self.api.list(Secret)
-        seen = {each.metadata.name: each.metadata.annotations.get("seen") for each in owners}
-        if seen != {name: f"{size}/{size}" for name, size in self.sizes.items()}:
+        seen = {each.metadata.name: each.status for each in await self.api.list(Shelf)}
+        if seen != {name: {"seen": f"{size}/{size}"} for name, size in self.sizes.items()}:
             return False
-        names = [each.metadata.controller.name for each in await self.api.list(ConfigMap)]
-        return all(names.count(name) == size for name, size in self.sizes.items())
+        children = await self.api.list(ConfigMap)
+        return Counter(each.metadata.controller.name for each in children) == Counter(self.sizes)
 
     def done(self, verb):
         return sum(0 < each.status < 300 for each in self.api.faults.sent(verb, ConfigMap))
 
     async def resize(self, direction):
-        name = self.random.choice(OWNERS)
-        size = max(self.sizes[name] + direction * self.random.randint(1, 2), 0)
-        self.needed["POST" if direction > 0 else "DELETE"] += abs(size - self.sizes[name])
-        self.sizes[name] = size
-        await self.label(name, size=size)
+        name, step = self.random.choice(OWNERS), self.random.randint(1, 2)
+        if name not in self.sizes:
+            if direction == UP:
+                self.sizes[name] = step
+                self.needed["POST"] += step
+                await self.api.create(Shelf(metadata=ObjectMeta(name), spec=ShelfSpec(step)))
+        elif direction == DELETE:  # Without its finalizer, its children would not be deleted by us.
+            self.needed["DELETE"] += self.sizes.pop(name)
+            await self.api.delete(Shelf, name)
+        else:
+            size = max(self.sizes[name] + (step if direction == UP else -step), 0)
+            self.needed["POST" if direction == UP else "DELETE"] += abs(size - self.sizes[name])
+            self.sizes[name] = size
+            await self.api.patch(Shelf, name, {"spec": {"size": size}})
 
     async def poke(self, direction):
-        await self.label(self.random.choice(OWNERS), poked=self.random.randrange(10**9))
-
-    async def label(self, name, **labels):
-        labels = {key: str(value) for key, value in labels.items()}
-        await self.api.patch(Secret, name, {"metadata": {"labels": labels}})
+        name, labels = self.random.choice(OWNERS), {"poked": str(self.random.randrange(10**9))}
+        if name in self.sizes:
+            await self.api.patch(Shelf, name, {"metadata": {"labels": labels}})
 
     async def lag(self, direction):
         faults, kind = self.api.faults, self.random.choice(KINDS)
@@ -128,15 +216,19 @@ class Schedule:
 
     async def lose(self, direction):
         faults, count = self.api.faults, self.random.randint(1, 3)
-        own = ("POST" if direction > 0 else "DELETE", ConfigMap)
-        route = self.random.choice([own, own, own, ("PATCH", Secret)])
+        own = (self.verb(direction), ConfigMap, "")
+        routes = [own, own, own, ("PATCH", Shelf, ""), ("PATCH", Shelf, "status")]
+        verb, kind, part = self.random.choice(routes)
         ways = [
-            lambda: faults.drop_reply(*route, count),
-            lambda: faults.drop_request(*route, count),
-            lambda: faults.hold_request(*route, count, cut=True),
-            lambda: faults.refuse(*route, 503),
+            lambda: faults.drop_reply(verb, kind, count, subresource=part),
+            lambda: faults.drop_request(verb, kind, count, subresource=part),
+            lambda: faults.hold_request(verb, kind, count, subresource=part, cut=True),
+            lambda: faults.refuse(verb, kind, 503, subresource=part),
         ]
         self.open.append(self.random.choices(ways, weights=[3, 2, 3, 1])[0]())
+
+    def verb(self, direction):
+        return "POST" if direction == UP else "DELETE"
 
     async def heal(self, direction):
         if self.open:
@@ -164,24 +256,66 @@ class Schedule:
             await self.resize(direction)
             while self.open:
                 await self.heal(direction)
-            await self.running.drain()
-            await self.process.aclose()
-            self.outcome.faults += 1
-            await self.start()
+            leader = await self.leader()
+            await leader.running.drain()
+            await leader.kill()
+            await self.replace(leader)
+
+    async def crash(self, direction):
+        """Kill or freeze the leader, with a write in flight if it makes one soon."""
+        leader = await self.leader()
+        held = self.api.faults.hold_request(self.verb(direction), ConfigMap)
+        self.open.append(held)
+        await self.resize(direction)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.3):
+                await held.until_hit()
+        self.outcome.stops["crashes"] += 1
+        self.outcome.stops["crashes with a write in flight"] += bool(held.hits)
+        leader.expire_own_lease()
+        if self.random.random() < 0.5 or not self.elects:
+            await leader.kill()
+        await self.replace(leader)
+
+    async def replace(self, leader):
+        self.processes.remove(leader)
+        self.outcome.faults += 1
+        self.outcome.stops["changes of leader"] += self.elects
+        self.start()
+        while not any(each.leading for each in self.processes):
+            for each in self.processes:
+                each.skip_waiting_for(leader)
+            await asyncio.sleep(0.02)
 
 
-async def play(seed, *, guarded=True):
+async def install_crd(client):
+    await Cluster(client, "default").install(crd_for(Shelf))
+
+
+async def play(seed, *, guarded=True, real=None):
+    """`real` holds the arguments of a `Client` for a real server that has the CRD."""
+    if real:
+        async with connect(*real) as api:
+            return await Schedule(api, seed, guarded).play()
     async with ApiServer() as server, connect(server.url, server.token) as api:
+        await install_crd(api.client)
         return await Schedule(api, seed, guarded).play()
 
 
-async def play_all(seeds, *, guarded=True, at_once=15):
-    """Several at a time, each with its own server, since a schedule mostly waits in back-off."""
-    remaining, outcomes = iter(seeds), []
+async def play_all(seeds, *, guarded=True, real=None, at_once=40):
+    """Several at a time, each in a namespace of its own, since a schedule mostly waits."""
+    if real:
+        async with Client(*real) as client:
+            await install_crd(client)
 
-    async def player():
-        for seed in remaining:
-            outcomes.append(await play(seed, guarded=guarded))
-
-    await asyncio.gather(*(player() for _ in range(at_once)))
-    return sorted(outcomes, key=lambda outcome: outcome.seed)
+    loop, tasks = asyncio.get_running_loop(), []
+    async with asyncio.TaskGroup() as group:
+        for seed in seeds:
+            # On a busy machine, more at once would only add lease renewals and freshness checks.
+            while playing := sum(not each.done() for each in tasks):
+                due = loop.time() + 0.02
+                await asyncio.sleep(0.02)
+                if playing < at_once and (playing < 3 or loop.time() - due < 0.005):
+                    break
+            tasks.append(group.create_task(play(seed, guarded=guarded, real=real)))
+    return [each.result() for each in tasks]

@@ -13,6 +13,8 @@ def quiet(caplog):
 async def test_no_schedule_causes_a_surplus_write_and_all_converge():
     outcomes = await play_all(range(200))
     assert [each for each in outcomes if not each.correct] == []
+    for stop in ("crashes with a write in flight", "changes of leader"):
+        assert sum(each.stops[stop] for each in outcomes) > len(outcomes) / 10
     assert sum(each.faults for each in outcomes) > 2 * len(outcomes)
 
 
