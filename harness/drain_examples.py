@@ -64,6 +64,7 @@ def rehearse(name, drained, options, grace=GRACE):
         "-",
         "--sandbox",
         "namespaces",
+        "--feature-gate=ContainerStopSignals",  # For nginx, whose image would set STOPSIGNAL.
         *shlex.split(arguments),
         input=manifest(server, drained, grace),
         cwd=(EXAMPLES / server.manifest).parent,

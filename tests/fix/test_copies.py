@@ -101,7 +101,7 @@ def test_namesakes_get_a_copy_each(tmp_path):
         (["--fix", "-"], "needs a folder"),
         (["--fix", "out", "--json", "out/app.yaml"], "a copy that --fix writes"),
         (["--fix", "out", "--kubernetes-version", "new"], "such as 1.29"),
-        (["--kubernetes-version", "1.29"], "needs --fix"),
+        (["--feature-gate", "Nonsense"], "ContainerStopSignals"),
     ],
 )
 def test_a_bad_destination_is_refused_at_once(tmp_path, monkeypatch, capsys, arguments, message):

@@ -20,12 +20,11 @@ async def listed(folder, workload, sandbox="namespaces"):
 
 
 async def test_what_another_container_takes_on_trust_is_listed_too(tmp_path):
-    lifecycle = {"stopSignal": "SIGQUIT", "preStop": {"exec": {"command": ["/bin/sleep", "5"]}}}
+    lifecycle = {"preStop": {"exec": {"command": ["/bin/sleep", "5"]}}}
     workload = deployment()
     edge = {"name": "edge", "image": "x", "command": ["x"], "lifecycle": lifecycle}
     workload["spec"]["template"]["spec"]["containers"].append(edge)
     text = await listed(tmp_path, workload)
-    assert "ContainerStopSignals" in text
     assert "whether the image of edge has `sleep`" in text
     assert "has `sleep`" not in await listed(tmp_path, workload, "container")
 

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lagproof import manifest
-from lagproof.cluster import embedded_api
 from lagproof.controllers.deployment.plan import bounds
 from lagproof.kube import (
     DeploymentSpec,
@@ -14,24 +13,8 @@ from lagproof.kube import (
 )
 from lagproof.rehearse import Options, not_modelled
 from lagproof.rehearse.containers import server_port
-from lagproof.rehearse.plan import make_plan
 from lagproof.rehearse.scaling import scaled, scaled_budget
-from lagproof.rehearse.selection import select
-from lagproof.rehearse.submission import submit
-from tests.rehearse.support import deployment, service, write
-
-
-@pytest.fixture
-def plan_for(tmp_path):
-    async def plan_for(*objects, sandbox="namespaces", **chosen):
-        options, paths = Options(**chosen), [str(write(tmp_path, *objects))]
-        selection = select(manifest.read(paths), paths, options)
-        async with embedded_api() as client:
-            plan = make_plan(selection, *await submit(client, selection), options, sandbox)
-            await client.update(plan.workload)
-        return plan
-
-    return plan_for
+from tests.rehearse.support import deployment, service
 
 
 async def test_the_container_behind_the_port_runs_and_the_others_are_named(plan_for):

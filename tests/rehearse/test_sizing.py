@@ -2,9 +2,6 @@ import pytest
 
 from lagproof.manifest import ManifestError
 from tests.rehearse.support import deployment, service
-from tests.rehearse.test_plan import plan_for  # noqa: F401 (a fixture)
-
-# ruff: noqa: F811
 
 
 def stateful_set(**spec):

@@ -1,6 +1,6 @@
 # nginx in front of an app in the same pod. It needs the `namespaces` sandbox:
-#
-#   lagproof rehearse web.yaml --client blind --client websocket=/ws --client sse=/events
+#   lagproof rehearse web.yaml --feature-gate ContainerStopSignals \
+#     --client blind --client websocket=/ws --client sse=/events
 apiVersion: v1
 kind: Service
 metadata:
@@ -40,8 +40,8 @@ spec:
               port: 8080
             periodSeconds: 1
           lifecycle:
-            # SIGTERM would cut running requests. Where the cluster lacks this field, the image
-            # needs `STOPSIGNAL SIGQUIT`.
+            # SIGTERM would cut running requests. This field's feature gate is off by default,
+            # and then the image needs `STOPSIGNAL SIGQUIT`.
             stopSignal: SIGQUIT
             preStop:
               exec:

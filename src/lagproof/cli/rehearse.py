@@ -23,12 +23,20 @@ from lagproof.commands.targets import LoadOptions, make_targets
 from lagproof.recording.facts import EventKind
 from lagproof.rehearse.options import Dataplane, ImageChoice, Options
 from lagproof.sandbox import KINDS
+from lagproof.workload.feature_gates import GATES
 
 
 def _version(value: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"v?(1)\.([0-9]{1,3})([.+-]\S*)?", value)):
         raise ValueError("write it as `kubectl version` does, such as 1.29 or v1.29.4.")
     return int(found[1]), int(found[2])
+
+
+def _feature_gate(value: str) -> tuple[str, bool]:
+    name, _, state = value.partition("=")
+    if name not in GATES or state not in ("", "true", "false"):
+        raise ValueError(f"write NAME or NAME=false, where NAME is one of {', '.join(GATES)}.")
+    return name, state != "false"
 
 
 def _image(value: str) -> ImageChoice:
@@ -128,8 +136,16 @@ def _image(value: str) -> ImageChoice:
 @option("--fix DIR", "Write fixed copies of the manifests there, and rehearse them.")
 @option(
     "--kubernetes-version 1.N",
-    "Your cluster's, so that --fix writes only what it has.  [default: 1.30 or later]",
+    "Your cluster's. It decides which gated fields count, and what --fix may write.  "
+    "[default: 1.30 or later]",
     parse=_version,
+)
+@option(
+    "--feature-gate NAME[=false]",
+    "A feature gate that your cluster sets, such as ContainerStopSignals.",
+    "feature_gates",
+    repeats=True,
+    parse=_feature_gate,
 )
 @run_outputs
 def command_line(paths: Sequence[str], fix: str | None, **given: Any) -> int:

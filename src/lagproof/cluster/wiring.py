@@ -91,8 +91,9 @@ class _Node:
 class Cluster:
     """The running nodes. They start with no delays, so that the first pods are up quickly."""
 
-    def __init__(self, nodes: Sequence[_Node]) -> None:
+    def __init__(self, nodes: Sequence[_Node], scheduler: Scheduler) -> None:
         self._nodes = nodes
+        self.scheduler = scheduler
 
     async def keep_real_time(self, *, lag: float, min_sync_period: float) -> None:
         """From now on, the kubelets and proxies take as long as real ones do.
@@ -124,11 +125,11 @@ async def running_cluster(
     running = [_Node(replace(context, name=n), apply_rules, k) for n, k in nodes.items()]
     for node in running:
         await node.agent.register()
-    manager = Manager()
+    manager, scheduler = Manager(), Scheduler(context.client)
     controllers.register(manager, controlled_by)
     async with manager.running(context.client), background() as start:
-        start(Scheduler(context.client).run())
+        start(scheduler.run())
         for node in running:
             start(node.agent.run())
             start(node.proxy.run())
-        yield Cluster(running)
+        yield Cluster(running, scheduler)

@@ -55,5 +55,3 @@ def _check_options(options: Options, fix_folder: str | None) -> None:
         )
     if fix_folder in ("", "-"):
         raise OptionError("--fix needs a folder, as in `--fix fixed`.")
-    if options.kubernetes_version and not fix_folder:
-        raise OptionError("--kubernetes-version needs --fix DIR.")

@@ -8,7 +8,7 @@ from msgspec import field
 
 from lagproof.kube.containers import Container
 from lagproof.kube.meta import Condition, Model, Object, Resource, find_condition
-from lagproof.kube.scheduling import Affinity, Toleration
+from lagproof.kube.scheduling import Affinity, Toleration, TopologySpreadConstraint
 from lagproof.kube.volumes import Volume
 
 
@@ -40,6 +40,7 @@ class PodSpec(Model):
     host_pid: bool = field(default=False, name="hostPID")
     host_aliases: list[HostAlias] = []
     enable_service_links: bool = True
+    topology_spread_constraints: list[TopologySpreadConstraint] = []
 
     @property
     def sidecars(self) -> list[Container]:

@@ -1,11 +1,15 @@
-"""What decides the nodes that a pod may run on: taints, tolerations and node affinity."""
+"""What decides the nodes that a pod may run on: taints, affinity and topology spread."""
 
 # ruff: noqa: RUF012 (msgspec copies empty defaults)
 
 from collections.abc import Mapping
 
-from lagproof.kube.meta import Json, Model
-from lagproof.kube.selectors import LabelSelectorRequirement
+import msgspec
+
+from lagproof.kube.meta import Json, Model, ObjectMeta
+from lagproof.kube.selectors import LabelSelector, LabelSelectorRequirement
+
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class Taint(Model):
@@ -75,7 +79,53 @@ class NodeAffinity(Model):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
 
 
+class _PodSelection(Model):
+    """The fields with which a pod's rule names other pods."""
+
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+
+    def selects(self, owner: ObjectMeta, other: ObjectMeta) -> bool:
+        """`owner` is the pod that has the rule. Both pods are in one namespace."""
+        keys = self.match_label_keys & owner.labels.keys()
+        return (
+            self.label_selector is not None
+            and self.label_selector.matches(other.labels)
+            and all(owner.labels[key] == other.labels.get(key) for key in keys)
+        )
+
+
+class PodAffinityTerm(_PodSelection):
+    mismatch_label_keys: list[str] = []
+    namespaces: list[str] = []
+    namespace_selector: LabelSelector | None = None
+
+    def selects(self, owner: ObjectMeta, other: ObjectMeta) -> bool:
+        # A namespace's labels are not known here, so any selector is taken to match.
+        named = other.namespace in (self.namespaces or [owner.namespace])
+        keys = self.mismatch_label_keys & owner.labels.keys()
+        return (
+            (named or self.namespace_selector is not None)
+            and super().selects(owner, other)
+            and all(owner.labels[key] != other.labels.get(key) for key in keys)
+        )
+
+
+class TopologySpreadConstraint(_PodSelection):
+    max_skew: int = 1
+    min_domains: int = 1
+    when_unsatisfiable: str = ""
+    node_taints_policy: str = "Ignore"
+
+
 class Affinity(Model):
     node_affinity: NodeAffinity | None = None
     pod_affinity: Json | None = None
     pod_anti_affinity: Json | None = None
+
+    @property
+    def repelling(self) -> list[PodAffinityTerm]:
+        """The required terms of its pod anti-affinity."""
+        terms = (self.pod_anti_affinity or {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+        return msgspec.convert(terms or [], list[PodAffinityTerm])

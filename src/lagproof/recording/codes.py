@@ -10,6 +10,10 @@ InconclusiveCode = Literal[
     "container-failed",
     "probe-failing",
     "rollout-stuck",
+    "pod-unschedulable",
+    # The manifest
+    "field-not-applied",
+    "unknown-field",
     # The load
     "baseline-failed",
     "baseline-overloaded",
@@ -26,6 +30,7 @@ InconclusiveCode = Literal[
     "only-redirects",
     "no-pod-replaced",
     "exec-not-run",
+    "pid-1-untested",
     "host-not-dialled",
     "volume-over-limit",
     # This machine

@@ -1,11 +1,13 @@
-"""What a cluster would do with these manifests and a rehearsal does not."""
+"""What a cluster would do with these manifests and a rehearsal does not.
+
+What could change the verdict is in unapplied.py. These lines only inform.
+"""
 
 import os
 import re
 from collections.abc import Iterator
 
-from lagproof.kube import Container, DaemonSet, Lifecycle, Probe, StatefulSet
-from lagproof.kubelet.actions import needs_exec
+from lagproof.kube import Container, StatefulSet
 from lagproof.kubelet.config import is_modelled
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.plan import Plan
@@ -22,52 +24,15 @@ def describe(plan: Plan, options: Options, sandbox: str) -> list[str]:
     return [*_of_process(plan, options, sandbox), *_of_pod(plan), *_of_network(plan, options)]
 
 
-def withheld_execs(container: Container) -> list[str]:
-    """The exec actions that shape a rollout, and that have no faithful stand-in."""
-    lifecycle = container.lifecycle or Lifecycle()
-    hooks = {"preStop hook": lifecycle.pre_stop, "postStart hook": lifecycle.post_start}
-    return [
-        *(name for name, hook in hooks.items() if hook and needs_exec(hook)),
-        *(
-            f"{name} probe"
-            for name, probe in _probes(container)
-            if probe.exec and name != "liveness"
-        ),
-    ]
-
-
-def _probes(container: Container) -> Iterator[tuple[str, Probe]]:
-    for name in ("startup", "readiness", "liveness"):
-        if probe := getattr(container, f"{name}_probe"):
-            yield name, probe
-
-
 def _of_process(plan: Plan, options: Options, sandbox: str) -> Iterator[str]:
     written = next(c for c in plan.written_pod.spec.containers if c.name == plan.roles.server.name)
     if sandbox == "process":
         yield "PID 1 was not tested: in a container, a signal with no handler is ignored"
-        if written.volume_mounts:
-            yield "volumes: the process sandbox mounts none"
-        if not options.allow_exec:
-            for name in withheld_execs(written):
-                yield f"the exec {name} was not run (--allow-exec)"
-            if written.liveness_probe and written.liveness_probe.exec:
-                yield "the exec liveness probe was not run (--allow-exec)"
     if sandbox != "container":
         yield from _of_image(written)
         yield from _of_hook_programs(plan)
     if options.command and (written.command or written.args):
         yield "the manifest's own command and args: another PID 1 may treat the signal otherwise"
-    if any(each.lifecycle and each.lifecycle.stop_signal for each in plan.containers):
-        yield "the ContainerStopSignals feature gate: stopSignal was honoured as if it were on"
-    for name, probe in _probes(written):
-        if (action := probe.http_get or probe.tcp_socket) and action.host:
-            yield f"the {name} probe's host: it went to the pod"
-    lifecycle = written.lifecycle or Lifecycle()
-    if any(
-        h and h.http_get and h.http_get.host for h in (lifecycle.pre_stop, lifecycle.post_start)
-    ):
-        yield "the hook's host: it went to the pod"
 
 
 def _of_image(written: Container) -> Iterator[str]:
@@ -77,8 +42,6 @@ def _of_image(written: Container) -> Iterator[str]:
     )
     if written.working_dir:
         yield "workingDir: the command ran in the current folder"
-    if written.resources.limits:
-        yield "resource limits: a throttled server starts and drains more slowly"
 
 
 def _of_hook_programs(plan: Plan) -> Iterator[str]:
@@ -96,9 +59,6 @@ def _of_hook_programs(plan: Plan) -> Iterator[str]:
 
 def of_engine(plan: Plan, engine: ContainerSandbox) -> Iterator[str]:
     yield "the time that a node takes to pull the image"
-    limits = {name for container in plan.containers for name in container.resources.limits}
-    if unapplied := sorted(limits - {"cpu"} if engine.limits_cpu else limits):
-        yield f"limits on {', '.join(unapplied)}: the engine did not apply them"
     if plan.release:
         yield "how the new release stops: rehearse it with --image"
     if engine.published:
@@ -112,23 +72,10 @@ def _of_pod(plan: Plan) -> Iterator[str]:
     mounted = {mount.name for container in plan.containers for mount in container.volume_mounts}
     if isinstance(plan.workload, StatefulSet) and plan.workload.spec.volume_claim_templates:
         yield "PVCs: each pod's started empty, and took no time to attach"
-    for budget in plan.selection.budgets:
-        if len(plan.selection.relations.selected_by(budget)) > 1:
-            yield f"the other workloads that PodDisruptionBudget {budget.name} counts"
-    if spec.affinity or spec.node_selector or spec.node_name:
-        yield "affinity and node selectors: pods were spread evenly, and none waited for a node"
     if empty := [v.name for v in spec.volumes if v.name in mounted and not is_modelled(v)]:
         yield f"the contents of volumes {', '.join(empty)}: they started empty"
     if spec.readiness_gates:
         yield "readinessGates: pods became Ready without them; --ingress-lag comes nearest"
-    if spec.share_process_namespace or plan.workload.spec.template["spec"].get("hostPID"):
-        yield "a shared PID namespace: there, the server is not PID 1"
-    if spec.host_network or any(
-        port.get("hostPort")
-        for container in plan.workload.spec.template["spec"]["containers"]
-        for port in container.get("ports", ())
-    ):
-        yield "hostNetwork and hostPort: every pod had an address of its own"
     meta = plan.written_pod.metadata
     marks = {**meta.labels, **meta.annotations}
     if any(_INJECTION.fullmatch(f"{key}={value}") for key, value in marks.items()):
@@ -139,10 +86,6 @@ def _of_network(plan: Plan, options: Options) -> Iterator[str]:
     spec, written = plan.service.spec, plan.selection.service
     if written.get("spec", "clusterIP") == "None":
         yield "a headless Service's DNS: set --lag to how long its clients keep an answer"
-    if written.get("spec", "sessionAffinity") == "ClientIP":
-        yield "sessionAffinity: every connection chose its pod afresh"
-    if spec.internal_traffic_policy == "Local" and not isinstance(plan.workload, DaemonSet):
-        yield "internalTrafficPolicy Local: every node had a pod, which no scheduler promises"
     if spec.external_traffic_policy == "Local":
         yield "externalTrafficPolicy Local: the load came from inside the cluster"
     if options.ingress_lag is not None:

@@ -46,6 +46,7 @@ class Options:
     to_images: Sequence[ImageChoice] = ()
     dockerfile: str | None = None
     kubernetes_version: tuple[int, int] | None = None
+    feature_gates: Sequence[tuple[str, bool]] = ()
 
     @property
     def names_images(self) -> bool:

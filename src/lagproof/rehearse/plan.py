@@ -32,7 +32,7 @@ from lagproof.workload.model import Workload, locate
 from lagproof.workload.roles import ContainerRoles
 
 # The rehearsal's nodes stand for those on which the pods may run.
-_PLACEMENT = ("nodeName", "nodeSelector", "affinity", "schedulingGates")
+_PLACEMENT = ("nodeName", "nodeSelector", "schedulingGates")
 _PORT_VARIABLE = re.compile(r"\$(PORT\b|\{PORT\})")
 
 
@@ -114,7 +114,9 @@ class Plan:
         server = self.roles.server
         summary = server.summary(self.size.replicas, self.roles.proxy_container, argv)
         others = tuple(each for each in summary.others if each.name not in self.left_out)
-        return msgspec.structs.replace(summary, others=others)
+        # Only the container sandbox has the image, and so its STOPSIGNAL.
+        signal = stop_signal(self.container.lifecycle, image.stop_signal if image else "")
+        return msgspec.structs.replace(summary, others=others, stop_signal=signal)
 
 
 def _missing_config_remedy(error: ConfigError, sources: Sources) -> str:
@@ -135,7 +137,7 @@ def make_plan(
     options: Options,
     sandbox: str,
 ) -> Plan:
-    notes: list[str] = []
+    notes = list(selection.gate_notes)
     written, port = selection.written, service_port(selection, service, options.port, notes)
     roles = choose_roles(written, port, options, sandbox)
     if proxy := roles.proxy_container:
@@ -144,6 +146,7 @@ def make_plan(
     left_out = {c.name: why for c in rest if (why := why_not_run(c, options, sandbox))}
     written_pod, workload = Pod.from_dict(workload.spec.template), copy.deepcopy(workload)
     _adapt(workload.spec.template, roles.server.name, server_port(roles, port), left_out, options)
+    _keep_host_ports(workload.spec.template, written_pod, roles.server.name, left_out)
     size = fit(workload, selection, options, notes)
     if others := [each.name for each in selection.services[1:]]:
         notes.append(
@@ -179,6 +182,8 @@ def _adapt(
         pod[group] = [each for each in pod.get(group, ()) if each["name"] not in left_out]
     for unused in ("readinessGates", *_PLACEMENT):
         pod.pop(unused, None)
+    if anti_affinity := (pod.pop("affinity", None) or {}).get("podAntiAffinity"):
+        pod["affinity"] = {"podAntiAffinity": anti_affinity}
     if options.command:
         container = next(each for each in pod["containers"] if each["name"] == server)
         # One command line can then serve all sandboxes.
@@ -186,6 +191,24 @@ def _adapt(
         container.pop("args", None)
         if port:
             container["env"] = [{"name": "PORT", "value": str(port)}, *container.get("env", ())]
+
+
+def _keep_host_ports(template: Json, written: Pod, server: str, left_out: Collection[str]) -> None:
+    """A container that is not run would still take its ports on the node."""
+    absent = (c for c in (*written.spec.containers, *written.spec.sidecars) if c.name in left_out)
+    taken = [
+        {
+            "containerPort": port.container_port,
+            "hostPort": port.host_port,
+            "protocol": port.protocol,
+        }
+        for container in absent
+        for port in container.ports
+        if port.host_port or written.spec.host_network
+    ]
+    if taken:
+        container = next(each for each in template["spec"]["containers"] if each["name"] == server)
+        container["ports"] = [*container.get("ports", ()), *taken]
 
 
 def _fit_budgets(budgets: list[PodDisruptionBudget], size: Size, notes: list[str]) -> None:

@@ -13,7 +13,7 @@ from lagproof.load.protocol import Configure
 from lagproof.manifest import Document, check_spelling
 from lagproof.recording import facts as f
 from lagproof.recording.recorder import Recorder
-from lagproof.rehearse import not_modelled, secrets
+from lagproof.rehearse import not_modelled, secrets, unapplied
 from lagproof.rehearse.driver import LoadEnded, RolloutDriver
 from lagproof.rehearse.images import fitting_sandbox, with_images
 from lagproof.rehearse.kernel import Kernel, kernel_rules
@@ -96,13 +96,7 @@ def _record_setup(plan: Plan, options: Options, node: NodeContext) -> None:
             request_timeout=options.request_timeout,
         )
     )
-    if not node.runs_exec and (withheld := not_modelled.withheld_execs(plan.container)):
-        reason = f"the exec {' and '.join(withheld)} was not run, and may change the outcome"
-        remedy = (
-            "In the process sandbox it would act on this machine's own processes and files. If "
-            "that is safe, give --allow-exec."
-        )
-        recorder.add(f.InconclusiveReason(recorder.now(), "exec-not-run", reason, remedy))
+    unapplied.record(plan, options, node)
 
 
 async def _run(plan: Plan, options: Options, node: NodeContext, kernel: Kernel | None) -> None:
@@ -133,7 +127,8 @@ async def _run(plan: Plan, options: Options, node: NodeContext, kernel: Kernel |
         ):
             driver.connect(send)
             start(_notice_stalls(recorder))
-            await driver.run(cluster)
+            with unapplied.explaining_pending_pods(plan, cluster.scheduler):
+                await driver.run(cluster)
     except LoadEnded:
         pass
     except Inconclusive as error:

@@ -8,6 +8,7 @@ from typing import Any
 from lagproof.manifest import Document, ManifestError
 from lagproof.manifest.relations import LABELS, POD, Relations, deduplicate, of_kind, same_namespace
 from lagproof.rehearse.options import Options
+from lagproof.workload.feature_gates import as_stored
 from lagproof.workload.model import Workload
 
 _LISTED = 20
@@ -21,6 +22,8 @@ class Selection:
     neighbours: list[Document]  # Everything in its namespace.
     budgets: list[Document]  # Those that select its pods, if a node is drained.
     relations: Relations
+    stored: Document  # The workload without the fields whose feature gates are off.
+    gate_notes: list[str]
 
     @property
     def service(self) -> Document:
@@ -28,7 +31,7 @@ class Selection:
 
     @cached_property
     def written(self) -> Workload:
-        return Workload(self.workload, [self.service])
+        return Workload(self.stored, [self.service])
 
     @property
     def namespace(self) -> str:
@@ -44,7 +47,8 @@ def select(documents: Sequence[Document], paths: Sequence[str], options: Options
     services = _services(workload, relations, of_kind(neighbours, "Service"), options.service)
     budgets = relations.budgets(workload) if options.event == "drain" else []
     config, services, budgets = map(deduplicate, (config, services, budgets))
-    return Selection(workload, services, config, neighbours, budgets, relations)
+    stored, notes = as_stored(workload, options.kubernetes_version, dict(options.feature_gates))
+    return Selection(workload, services, config, neighbours, budgets, relations, stored, notes)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from lagproof.kube import DaemonSet, Deployment, StatefulSet
+from lagproof.controllers.deployment.plan import bounds
+from lagproof.kube import DaemonSet, Deployment, Pod, StatefulSet
+from lagproof.kube.scheduling import HOSTNAME
+from lagproof.kubelet.scheduler import hard_spreads, why_apart
+from lagproof.manifest.relations import POD
 from lagproof.rehearse.options import Options
 from lagproof.rehearse.scaling import MOST_REPLICAS, scaled, scaled_unavailable
 from lagproof.rehearse.selection import Selection
@@ -18,6 +22,7 @@ class Size:
     declared: int
     replicas: int
     nodes: int
+    placement_matters: bool = False  # The pods cannot simply go to any node.
 
 
 def fit(workload: Rollable, selection: Selection, options: Options, notes: list[str]) -> Size:
@@ -42,7 +47,6 @@ def fit(workload: Rollable, selection: Selection, options: Options, notes: list[
         raise selection.workload.error(
             ("spec", "replicas"), "there are no replicas to roll.", "Give --replicas N."
         )
-    _check_local_policy(selection, options, replicas, nodes)
     limits = ""
     if isinstance(workload, Deployment):
         workload.spec = scaled(workload.spec, replicas)
@@ -56,7 +60,43 @@ def fit(workload: Rollable, selection: Selection, options: Options, notes: list[
     workload.spec.replicas = replicas
     if replicas != declared:
         notes.append(f"{declared} replicas were scaled to {replicas}{limits} (--replicas)")
-    return Size(declared, replicas, nodes)
+    needed, rule = _nodes_needed(workload, selection, options, replicas)
+    nodes = options.nodes or max(nodes, needed)
+    if rule:
+        notes.append(
+            f"{rule} limits where pods go: the cluster was taken to have only {nodes} "
+            f"{'node or zone' if nodes == 1 else 'nodes or zones'} for them (--nodes)"
+        )
+    _check_local_policy(selection, options, replicas, nodes)
+    return Size(declared, replicas, nodes, placement_matters=bool(rule))
+
+
+def _nodes_needed(
+    workload: Rollable, selection: Selection, options: Options, replicas: int
+) -> tuple[int, str]:
+    """The fewest nodes on which the event can finish, and the rule that asks for them.
+
+    With no node to spare a new pod waits longest, so a pass holds for a larger cluster too.
+    """
+    pod, drains = Pod.from_dict(workload.spec.template), options.event == "drain"
+    pod.metadata.namespace = selection.namespace
+    if rule := why_apart(pod, pod):
+        if options.nodes and options.nodes < replicas:
+            raise selection.workload.error(
+                POD,
+                f"{rule} gives each of the {replicas} pods a node of its own.",
+                f"Give --nodes {replicas} or more, or fewer --replicas.",
+            )
+        must_surge = isinstance(workload, Deployment) and (
+            workload.spec.strategy.type != "Recreate"
+            and bounds(workload.spec).min_available == replicas
+        )
+        return replicas + 1 if drains or must_surge else replicas, rule
+    # With every node open, the emptiest always fits. Only these two cases can leave a pod Pending.
+    needed = [each.min_domains for each in hard_spreads(pod) if each.min_domains > 1]
+    if drains and any(each.topology_key == HOSTNAME for each in hard_spreads(pod)):
+        needed.append(replicas + 1)
+    return max(needed, default=1), "topology spread" if needed else ""
 
 
 def _check_local_policy(selection: Selection, options: Options, replicas: int, nodes: int) -> None:

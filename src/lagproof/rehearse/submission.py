@@ -17,6 +17,7 @@ from lagproof.kube import (
     Service,
 )
 from lagproof.manifest import Document, ManifestError, parse_path
+from lagproof.manifest.relations import of_kind
 from lagproof.rehearse.selection import Selection
 from lagproof.rollout import Rollable
 
@@ -44,11 +45,24 @@ async def submit(
     for document in selection.config:
         await _create(client, document, namespace)
     service = await _create(client, selection.service, namespace)
-    workload = await _create(client, selection.workload, namespace)
+    workload = await _create(client, selection.stored, namespace)
+    await _create_other_services(client, selection)
     budgets = [await _create(client, each, namespace) for each in selection.budgets]
     assert isinstance(workload, Rollable)
     assert isinstance(service, Service)
     return workload, service, [each for each in budgets if isinstance(each, PodDisruptionBudget)]
+
+
+async def _create_other_services(client: Client, selection: Selection) -> None:
+    """Only for their variables in the pods. With no selector, nothing is routed to them."""
+    for document in of_kind(selection.neighbours, "Service"):
+        if document.get("spec", "clusterIP") == "None" or document.get("spec", "externalName"):
+            continue  # These have no address, and so no variables.
+        spec = {"ports": _without_node_ports(document.get("spec", "ports"))}
+        body = {"kind": "Service", "metadata": {"name": document.name}, "spec": spec}
+        # The rehearsed Service exists already, and a fault in another is not this workload's.
+        with suppress(ApiError, msgspec.ValidationError):
+            await client.create(body | {"apiVersion": "v1"}, namespace=selection.namespace)
 
 
 async def _create(client: Client, document: Document, namespace: str) -> Object:
@@ -75,9 +89,12 @@ def _as_new(document: Document) -> Json:
     if document.kind == "Service":
         tied = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "healthCheckNodePort")
         body["spec"] = _without(body["spec"], *tied, *_AFFINITY)
-        if isinstance(ports := body["spec"].get("ports"), list):
-            body["spec"]["ports"] = [_without(port, "nodePort") for port in ports]
+        body["spec"]["ports"] = _without_node_ports(body["spec"].get("ports"))
     return body  # type: ignore[no-any-return]
+
+
+def _without_node_ports(ports: Any) -> Any:
+    return [_without(port, "nodePort") for port in ports] if isinstance(ports, list) else ports
 
 
 def _without(block: Any, *keys: str) -> Any:

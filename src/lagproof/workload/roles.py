@@ -46,15 +46,15 @@ def carries_requests(service: Document) -> bool:
 
 def _behind(holder: Container) -> ContainerRoles:
     """A native sidecar or a known proxy passes requests on, if there is a server to take them."""
-    if not (holder.is_init or _is_proxy(holder)):
+    if not (holder.is_init or is_proxy(holder)):
         return ContainerRoles(holder, holder)
     workload = holder.workload
-    apps = (c for c in workload.containers if not (c.is_init or _is_proxy(c)) and _may_serve(c))
+    apps = (c for c in workload.containers if not (c.is_init or is_proxy(c)) and _may_serve(c))
     otherwise = workload.containers[0] if holder.is_init else holder
     return ContainerRoles(_annotated(workload) or next(apps, otherwise), holder)
 
 
-def _is_proxy(container: Container) -> bool:
+def is_proxy(container: Container) -> bool:
     names = f"{container.name} {images.short_name(container.text('image'))}"
     return "proxy" in names or any(s.is_proxy and s.name in names for s in servers.SERVERS)
 
