@@ -16,7 +16,16 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from lagproof.sandbox import ContainerSpec, EngineError, File, Mount, StartError, open_sandbox
+from lagproof.sandbox import (
+    ContainerSpec,
+    EmptyDir,
+    EngineError,
+    File,
+    Mount,
+    PodSettings,
+    StartError,
+    open_sandbox,
+)
 from lagproof.sandbox.engine.forwards import PYTHON_IMAGE
 from tests.sandbox.support import SERVER, Log, greeting_of, run_in, shell
 from tests.support.engines import BASE
@@ -242,6 +251,92 @@ async def test_a_forward_carries_both_ways_and_passes_a_refusal_on(pod):
     """
     async with await asyncio.start_server(echo, "127.0.0.1", ECHOED):
         assert (await output_of(pod, python(source))).split() == ["True", "True", "reset"]
+
+
+async def test_the_engine_says_which_fields_it_cannot_apply(sandbox, pod):
+    if not (REMOTE and ENGINE == "podman"):  # Only that one runs without root.
+        assert sandbox.cannot_apply == set()
+        return
+    limits = {"resources.limits.cpu", "resources.limits.memory"}
+    assert sandbox.cannot_apply == {*limits, "shareProcessNamespace", "hostPID"}
+    assert await output_of(pod, shell("echo runs"), cpus=0.5, memory=2**26) == "runs\n"
+
+
+HOG = "python3 -c 'b\"x\" * 100_000_000'"
+
+
+@pytest.mark.parametrize(
+    ("script", "memory", "outcome"),
+    [
+        (f"exec {HOG}", 2**28, (0, False)),
+        (f"exec {HOG}", 2**25, (137, True)),
+        (f"{HOG}; exec python3 -c 'import signal; signal.pause()'", 2**25, (137, True)),
+        ("exit 137", 2**25, (137, False)),
+    ],
+    ids=["within it", "main process", "child", "another cause"],
+)
+async def test_exceeding_the_memory_limit_kills_the_container(
+    pod, tmp_path, monkeypatch, script, memory, outcome
+):
+    monkeypatch.chdir(tmp_path)
+    container, _ = await start(pod, shell(script), memory=memory)
+    assert (await asyncio.wait_for(container.wait(), 120), container.oom_killed) == outcome
+    assert os.listdir() == []  # Podman's conmon writes a file named `oom` in its folder.
+
+
+PROCESSES = """
+    import glob
+    print(*sorted(open(path).read().strip() for path in glob.glob("/proc/[0-9]*/comm")))
+"""
+FORKS = "import os, signal; os.fork() or print('up'); signal.pause()"
+
+
+async def test_containers_see_each_other_only_if_the_pod_shares_its_processes(sandbox, pod):
+    assert await output_of(pod, python(PROCESSES)) == "python3\n"
+    shared = await sandbox.create_pod("shared", {}, PodSettings(share_processes=True))
+    container, log = await start(shared, python(FORKS))
+    await log.shows("up")
+    assert await output_of(shared, python(PROCESSES)) == "pause python3 python3 python3\n"
+    container.signal(signal.SIGTERM)  # It is not PID 1, so it needs no handler.
+    assert await container.wait() == 143
+    # Its child has been killed with it, and pause has reaped that.
+    assert await output_of(shared, python(PROCESSES)) == "pause python3\n"
+
+
+async def test_host_pid_shows_the_pods_of_one_node_and_none_of_this_machine(sandbox):
+    first, second, elsewhere = [
+        await sandbox.create_pod("p", {}, PodSettings(share_processes=True, host_pid_node=node))
+        for node in "aab"
+    ]
+    _, log = await start(first, python(FORKS))
+    await log.shows("up")
+    assert await output_of(second, python(PROCESSES)) == "init python3 python3 python3\n"
+    assert await output_of(elsewhere, python(PROCESSES)) == "init python3\n"
+    await first.remove()
+
+
+async def test_host_aliases_and_empty_dir_volumes_are_as_the_pod_sets_them(sandbox):
+    empty_dirs = {"small": EmptyDir(True, 2**20), "disk": EmptyDir(False, 2**20)}
+    settings = PodSettings(host_aliases=[("127.0.0.9", ["db", "cache"])], empty_dirs=empty_dirs)
+    pod = await sandbox.create_pod("p", {"small": {}, "disk": {}}, settings)
+    source = """
+        import errno, os, pathlib, socket
+        print(socket.gethostbyname("cache"), socket.gethostbyname(socket.gethostname()))
+        pathlib.Path("/small/env").write_text("A=1")
+        with open("/disk/big", "wb") as big:  # More than the memory limit, of which it is no part.
+            for _ in range(48):
+                big.write(bytes(2**20)), big.flush(), os.fsync(big.fileno())
+        try:
+            pathlib.Path("/small/big").write_bytes(bytes(2**21))
+        except OSError as error:
+            print(errno.errorcode[error.errno])
+    """
+    mounts = [Mount(name, f"/{name}") for name in empty_dirs]
+    text = await output_of(pod, python(source), mounts=mounts, user="5", memory=2**25)
+    assert text.split() == ["127.0.0.9", pod.ip, "ENOSPC"]
+    assert await pod.volume_usage("disk") == pytest.approx(48 * 2**20, rel=0.01)
+    files = [await pod.read_file("small", path) for path in ("env", "absent", "", "../disk/big")]
+    assert files == [b"A=1", None, None, None]
 
 
 async def serve_and_remove(sandbox):

@@ -21,7 +21,10 @@ def engine(request, tmp_path_factory):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("where", "only"),
-    [("enter", "not published"), ("remote", "published or forward or volume or signal")],
+    [
+        ("enter", "not published"),
+        ("remote", "published or forward or volume or signal or cannot_apply"),
+    ],
     ids=["on this machine", "as on macOS"],
 )
 def test_the_container_sandbox_keeps_its_contract(engine, where, only):

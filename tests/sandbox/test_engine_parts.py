@@ -16,6 +16,8 @@ from lagproof.sandbox.engine.client import Engine, EngineInfo
 from lagproof.sandbox.engine.variables import EnvPasser
 
 DOCKER = {"ServerVersion": "28.2.2", "Architecture": "aarch64", "NCPU": 8, "CpuCfsQuota": True}
+NO_MEMORY = {"resources.limits.memory"}
+NO_CGROUPS = {*NO_MEMORY, "resources.limits.cpu", "shareProcessNamespace", "hostPID"}
 PODMAN = {"host": {"arch": "amd64", "cpus": 2}, "version": {"Version": "4.3.1"}}
 STOPPED = {"ServerErrors": ["Cannot connect to the Docker daemon"]}
 
@@ -37,10 +39,14 @@ def install(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("installed", "chosen", "info"),
     [
-        ({"docker": DOCKER, "podman": PODMAN}, "", ("Docker", "28.2.2", "aarch64", 8, True)),
-        ({"docker": DOCKER, "podman": PODMAN}, "podman", ("Podman", "4.3.1", "amd64", 2, False)),
-        ({"docker": STOPPED, "podman": PODMAN}, "", ("Podman", "4.3.1", "amd64", 2, False)),
-        ({"docker": PODMAN}, "", ("Podman", "4.3.1", "amd64", 2, False)),
+        ({"docker": DOCKER, "podman": PODMAN}, "", ("Docker", "28.2.2", "aarch64", 8, NO_MEMORY)),
+        (
+            {"docker": DOCKER, "podman": PODMAN},
+            "podman",
+            ("Podman", "4.3.1", "amd64", 2, NO_CGROUPS),
+        ),
+        ({"docker": STOPPED, "podman": PODMAN}, "", ("Podman", "4.3.1", "amd64", 2, NO_CGROUPS)),
+        ({"docker": PODMAN}, "", ("Podman", "4.3.1", "amd64", 2, NO_CGROUPS)),
     ],
 )
 async def test_the_first_engine_that_answers_is_used(install, monkeypatch, installed, chosen, info):

@@ -43,17 +43,25 @@ class EngineInfo:
     version: str
     architecture: str
     cpus: int
-    limits_cpu: bool
+    cannot_apply: frozenset[str]  # Fields of a pod that this engine would ignore or reject.
 
     @classmethod
     def from_json(cls, info: Any) -> Self:
         if host := info.get("host"):  # Podman's format, even if it is installed as `docker`.
-            limits = "cpu" in (host.get("cgroupControllers") or ())
-            return cls("Podman", info["version"]["Version"], host["arch"], host["cpus"], limits)
+            lacking = _without_cgroups(host.get("cgroupControllers") or ())
+            return cls("Podman", info["version"]["Version"], host["arch"], host["cpus"], lacking)
         if info.get("ServerErrors"):  # Older clients exit with 0 even if the daemon is down.
             raise ValueError(info["ServerErrors"][0])
-        version, limits = info["ServerVersion"], bool(info.get("CpuCfsQuota"))
-        return cls("Docker", version, info["Architecture"], info["NCPU"], limits)
+        keys = {"cpu": "CpuCfsQuota", "memory": "MemoryLimit"}
+        lacking = _without_cgroups([name for name, key in keys.items() if info.get(key)])
+        return cls("Docker", info["ServerVersion"], info["Architecture"], info["NCPU"], lacking)
+
+
+def _without_cgroups(controllers: Sequence[str]) -> frozenset[str]:
+    fields = {f"resources.limits.{name}" for name in ("cpu", "memory") if name not in controllers}
+    if not controllers:  # Only a cgroup tells which of the shared processes end with a container.
+        fields |= {"shareProcessNamespace", "hostPID"}
+    return frozenset(fields)
 
 
 class Engine:
@@ -134,9 +142,22 @@ class Engine:
             await self.call("cp", "-", destination, stdin=archive)
             return
         # Podman would change the files' owners, and leaves a copy of the archive in TMPDIR.
-        os.makedirs(temp_dir := cleanup.temp_dir(self._run_id), 0o700, exist_ok=True)
         args = ("cp", "--archive=false", "-", destination)
-        await self.call(*args, stdin=archive, env={"TMPDIR": temp_dir})
+        await self.call(*args, stdin=archive, env={"TMPDIR": self._temp_dir()})
+
+    async def copy_out(self, source: str, keep: int = 0) -> tuple[bytes, int] | None:
+        """The first `keep` bytes of a path's tar archive, and its size. None if it is missing."""
+        client = await self.attach("cp", source, "-", stdout=PIPE, stderr=DEVNULL)
+        assert client.stdout
+        head, size = b"", 0
+        try:
+            while chunk := await client.stdout.read(2**16):
+                head, size = head + chunk[: keep - len(head)], size + len(chunk)
+            return None if await client.wait() else (head, size)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                client.terminate()
+            await client.communicate()
 
     async def inspect(self, kind: str, name: str) -> Any:
         return json.loads(await self.call(kind, "inspect", "--", name))[0]
@@ -146,7 +167,9 @@ class Engine:
     ) -> asyncio.subprocess.Process:
         """Start a CLI command that stays attached to a process in a container until that exits."""
         self._check_open()
-        return await _spawn(self._program, args, stdin=stdin, stdout=stdout, stderr=stderr)
+        # After an OOM kill, Podman leaves a file named `oom` in the folder where it was started.
+        cwd = self._temp_dir() if self.is_podman else None
+        return await _spawn(self._program, args, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd)
 
     async def close(self) -> None:
         self.closed = True
@@ -154,6 +177,10 @@ class Engine:
             await asyncio.wait(self._pending)
         if self._cleanup:
             await asyncio.to_thread(cleanup.finish, self._cleanup, *self._cleanup_args)
+
+    def _temp_dir(self) -> str:
+        os.makedirs(path := cleanup.temp_dir(self._run_id), 0o700, exist_ok=True)
+        return path
 
     def _check_open(self) -> None:
         if self.closed:

@@ -96,7 +96,8 @@ async def install_pause(engine: Engine) -> str:
     architecture, stops = engine.info.architecture, (signal.SIGINT, signal.SIGTERM)
     files = {
         "pause": programs.pause(architecture, stops),
-        "pause-without-route": programs.pause(architecture, stops, delete_route=True),
+        "init": programs.pause(architecture, ()),  # A node's PID 1, which no signal stops.
+        "no-route/pause": programs.pause(architecture, stops, delete_route=True),
     }
     name, label = f"localhost/{engine.new_name('pause')}", f"LABEL {engine.label}"
     await engine.call("import", "--change", label, "-", name, stdin=pack(files))

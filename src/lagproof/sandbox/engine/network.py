@@ -74,7 +74,7 @@ class Network:
         command = [self._image, "/pause"]
         if self._internal and not self._engine.is_podman:
             # Older Docker gives an internal network a default route, to every address of the host.
-            command = ["--cap-add=NET_ADMIN", self._image, "/pause-without-route"]
+            command = ["--cap-add=NET_ADMIN", self._image, "/no-route/pause"]
         published = {port: self._ports.take() for port in publish}
         await self._engine.call(
             *("run", "--detach", *self._engine.flags(name), *flags),

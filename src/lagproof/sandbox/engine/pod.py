@@ -4,10 +4,11 @@ import asyncio
 import json
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from ..addresses import connect
-from ..base import Container, ContainerSpec, Delays, Output, StartError
+from ..base import Container, ContainerSpec, Delays, File, Output, StartError
 from ..remote import container_command
 from . import programs
 from .archive import pack
@@ -19,24 +20,35 @@ from .variables import LAUNCHER_PATH, EnvArguments, EnvPasser
 from .volumes import NO_SELINUX_LABEL, Volumes
 
 _MIN_CPUS = 0.01
+_MIN_MEMORY = 6 * 2**20  # Docker rejects less.
+_HOSTS = "/etc/hosts"
+
+
+@dataclass(frozen=True)
+class PodParts:
+    """What the sandbox has made for one pod."""
+
+    pause: PauseContainer
+    volumes: Volumes
+    pid_namespace: str  # The container whose PID namespace all share, if there is one.
+    host_aliases: Sequence[tuple[str, Sequence[str]]]
 
 
 class EnginePod:
     def __init__(
         self,
         engine: Engine,
-        pause: PauseContainer,
-        volumes: Volumes,
+        parts: PodParts,
         env_passer: EnvPasser,
         images: Mapping[str, Image],
         exec_delay: float,
     ) -> None:
-        self.ip = pause.ip
+        self.ip = parts.pause.ip
         self.env: Mapping[str, str] = {}
-        self.pause = pause
+        self.pause = parts.pause
         self.quickest_start = float("inf")
         self._engine = engine
-        self._volumes = volumes
+        self._parts, self._volumes = parts, parts.volumes
         self._env_passer = env_passer
         self._images = images
         self._exec_delay = exec_delay
@@ -57,7 +69,7 @@ class EnginePod:
         delays = Delays(exec=self._exec_delay)
         container = EngineContainer(self._engine, name, env.command, output, delays)
         self._containers = [*(old for old in self._containers if not old.has_ended), container]
-        await container.started()
+        await container.started(limits_memory=self._limits_memory(spec))
         self.quickest_start = min(self.quickest_start, time.monotonic() - started_at)
         return container
 
@@ -66,10 +78,10 @@ class EnginePod:
         return await connect(socket.socket(), address)
 
     async def read_file(self, volume: str, path: str) -> bytes | None:
-        return None
+        return await self._volumes.read(volume, path)
 
     async def volume_usage(self, volume: str) -> int | None:
-        return None
+        return await self._volumes.usage(volume)
 
     async def remove(self) -> None:
         """Remove all but the pause container, which stays so that the pod's IP is not reused."""
@@ -83,6 +95,9 @@ class EnginePod:
         if env.for_launcher:
             launcher = programs.launcher(engine.info.architecture, env.for_launcher)
             mounts.append(await self._volumes.file_flag(launcher, LAUNCHER_PATH))
+        if self._parts.host_aliases and all(mount.path != _HOSTS for mount in spec.mounts):
+            hosts = self._hosts_file()
+            mounts.append(await self._volumes.file_flag(hosts, _HOSTS, read_only=spec.read_only))
         if mounts:
             mounts.append(NO_SELINUX_LABEL)
         program, *args = env.command(spec.argv)
@@ -108,10 +123,28 @@ class EnginePod:
         if spec.user:
             yield f"--user={spec.user}"
         yield from (f"--group-add={group}" for group in spec.groups)
-        if spec.cpus and info.limits_cpu:
+        if self._parts.pid_namespace:
+            yield f"--pid=container:{self._parts.pid_namespace}"
+        if self._limits_memory(spec):
+            memory = max(spec.memory, _MIN_MEMORY)
+            yield from (f"--memory={memory}", f"--memory-swap={memory}")  # So no swap.
+        if spec.cpus and "resources.limits.cpu" not in info.cannot_apply:
             yield f"--cpus={min(max(spec.cpus, _MIN_CPUS), info.cpus):.3f}"
         if spec.read_only:
             yield "--read-only"
+
+    def _limits_memory(self, spec: ContainerSpec) -> bool:
+        return spec.memory > 0 and "resources.limits.memory" not in self._engine.info.cannot_apply
+
+    def _hosts_file(self) -> File:
+        """An engine's --add-host works only for the pause container, which is already running."""
+        entries = [
+            ("127.0.0.1", ["localhost"]),
+            ("::1", ["localhost", "ip6-localhost", "ip6-loopback"]),
+            (self.ip, [self.pause.hostname]),
+            *self._parts.host_aliases,
+        ]
+        return File("".join("\t".join((ip, *names)) + "\n" for ip, names in entries).encode())
 
     async def _create_workdir(self, container: str, path: str) -> None:
         """Create a missing `workingDir`, as Kubernetes does. Podman would refuse to start."""

@@ -16,10 +16,12 @@ from ..base import Delays, Output, Process, SandboxError, StartError
 from ..output import OutputPipe
 from ..remote import checked
 from ..supervisor import process_table
+from . import oom
 from .client import Engine, EngineError
 
 _POLL_INTERVAL = 0.1
 _TAIL_BYTES = 1000
+_KILLED = 128 + signal.SIGKILL
 # Signals go to the engine by name, because macOS numbers some of them differently.
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals if "SIGRT" not in each.name}
 
@@ -96,19 +98,23 @@ class EngineContainer:
         self._kill_called_at: float | None = None  # Set while the engine's `kill` is running.
         self._first_kill_time: float | None = None  # Wall clock; set if `kill` was ever used.
         self._execs: list[AttachedProcess] = []
+        self._limits_memory = self._killed_by_us = False
 
     @property
     def has_ended(self) -> bool:
         return self._main.ended.done()
 
-    async def started(self) -> None:
+    async def started(self, *, limits_memory: bool) -> None:
         """Wait until the container's process has started. Raises `StartError`."""
+        self._limits_memory = limits_memory
         while True:
             await asyncio.wait([self._main.ended], timeout=_POLL_INTERVAL)
             had_ended = self.has_ended
             inspected = await self._engine.inspect("container", self._name)
             if not inspected["State"]["StartedAt"].startswith("0001"):
                 self._watch(visible_pid(inspected))
+                if limits_memory and self._pid and (counter := oom.counter_of(self._pid)):
+                    self._poll_oom(counter)
                 return
             if had_ended:
                 await self._main.wait()  # Raises if the CLI itself could not be run.
@@ -117,6 +123,7 @@ class EngineContainer:
     def signal(self, number: int) -> None:
         if self.has_ended or self._exited_at or self._engine.closed:
             return
+        self._killed_by_us |= number == signal.SIGKILL
         if sys.platform == "linux" and self._pidfd is not None:
             # Signal it directly: the engine's `kill` does the same, tenths of a second later.
             with contextlib.suppress(PermissionError):
@@ -136,6 +143,10 @@ class EngineContainer:
             raise SandboxError(f"Something killed the {self._engine.info.name} client.")
         if self._first_kill_time and not self.delays.exit:
             await self._measure_exit_delay(self._first_kill_time)
+        if code == _KILLED and self._limits_memory and not self._killed_by_us:
+            with contextlib.suppress(SandboxError):
+                state = (await self._engine.inspect("container", self._name))["State"]
+                self.oom_killed |= state["OOMKilled"]
         return code
 
     async def exec(self, argv: Sequence[str], output: Output) -> Process:
@@ -173,6 +184,14 @@ class EngineContainer:
             with contextlib.suppress(OSError):
                 self._pid, self._pidfd = pid, os.pidfd_open(pid)
                 asyncio.get_running_loop().add_reader(self._pidfd, self._on_process_exit)
+
+    def _poll_oom(self, counter: Path) -> None:
+        """On a node, an OOM kill ends the whole container. An engine kills only one process."""
+        if oom.has_killed(counter):
+            self.oom_killed = True
+            self.signal(signal.SIGKILL)
+        elif self._pid:
+            asyncio.get_running_loop().call_later(_POLL_INTERVAL, self._poll_oom, counter)
 
     def _record_signal_delay(self, _: object = None) -> None:
         if self._kill_called_at:

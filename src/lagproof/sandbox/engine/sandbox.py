@@ -9,14 +9,23 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from .. import remote
-from ..base import DEFAULT_SETTINGS, File, Output, PodSandbox, PodSettings, Process, SandboxError
+from ..base import (
+    DEFAULT_SETTINGS,
+    EmptyDir,
+    File,
+    Output,
+    PodSandbox,
+    PodSettings,
+    Process,
+    SandboxError,
+)
 from ..process import SupervisorGroup
 from . import images
 from .client import Engine, EngineError
 from .forwards import Forwards, find_python
 from .images import Image
 from .network import Network, PauseContainer
-from .pod import EnginePod
+from .pod import EnginePod, PodParts
 from .variables import EnvPasser
 from .volumes import Volumes, VolumeStore
 
@@ -28,8 +37,9 @@ _MAX_PARALLEL_STARTS = 4
 class _Shared:
     network: Network
     publish: Sequence[int]
-    store: VolumeStore
-    mounter: str  # A pause container that belongs to no pod, and keeps the store mounted.
+    pause_image: str
+    in_memory: VolumeStore
+    on_disk: VolumeStore
     forwards: Forwards | None
     exec_delay: float
 
@@ -41,7 +51,9 @@ class ContainerSandbox:
 
     def __init__(self, engine: Engine, reason: str, forwards: Sequence[int]) -> None:
         self.reason = f"{reason}; {engine.info.name} {engine.info.version}"
-        self.limits_cpu = engine.info.limits_cpu
+        # Fields that this engine cannot apply. A run whose pods set one proves nothing.
+        self.cannot_apply = engine.info.cannot_apply
+        self.limits_cpu = "resources.limits.cpu" not in self.cannot_apply
         self.images: dict[str, Image] = {}  # By the reference that was asked for.
         self.published = False  # Whether pods are reached through the engine's port forwarder.
         self.refusal_time = 0.0  # Seconds that the forwarder takes to close a refused connection.
@@ -50,6 +62,7 @@ class ContainerSandbox:
         self._shared: _Shared | None = None
         self._unused: list[PauseContainer] = []
         self._pods: dict[str, EnginePod] = {}  # By IP. Removed pods stay, for `locate`.
+        self._node_inits: dict[str, asyncio.Task[str]] = {}  # For hostPID, by node name.
         self._env_passer = EnvPasser(engine)
         self._clients = SupervisorGroup()
 
@@ -97,10 +110,15 @@ class ContainerSandbox:
             self._unused.remove(unused)
         pause = unused or await self._start_pause(name)
         assert self._shared
-        files = Volumes(self._engine, self._shared.store, self._shared.mounter, pause.name)
-        await files.fill(volumes)
-        exec_delay = self._shared.exec_delay
-        pod = EnginePod(self._engine, pause, files, self._env_passer, self.images, exec_delay)
+        stores = {
+            name: await self._store_for(files, settings.empty_dirs.get(name, EmptyDir()))
+            for name, files in volumes.items()
+        }
+        mounted = Volumes(self._engine, pause.name, stores, self._shared.in_memory)
+        await mounted.fill(volumes)
+        pid_namespace = await self._pid_namespace(pause, settings)
+        parts = PodParts(pause, mounted, pid_namespace, settings.host_aliases)
+        pod = EnginePod(self._engine, parts, self._env_passer, self.images, self._shared.exec_delay)
         self._pods[pod.ip] = pod
         return pod
 
@@ -120,6 +138,7 @@ class ContainerSandbox:
         if self._shared and self._shared.forwards:
             await self._shared.forwards.close()
         await self._engine.close()
+        await asyncio.gather(*self._node_inits.values(), return_exceptions=True)
         await asyncio.gather(*(pod.remove() for pod in self._pods.values()))
         await self._clients.close()
         if self._shared:
@@ -127,11 +146,14 @@ class ContainerSandbox:
 
     async def _create_shared(self, ports: Sequence[int]) -> _Shared:
         engine = self._engine
-        image, store = await images.install_pause(engine), await VolumeStore.create(engine)
+        image = await images.install_pause(engine)
+        in_memory = await VolumeStore.create(engine, in_memory=True)
+        on_disk = await VolumeStore.create(engine, in_memory=False)
         # An internal network has no route out, so a manifest's credentials reach no real service.
         network = Network(engine, image, internal=True)
         await network.create()
-        mounter = await network.add_pod("volumes", (), store.mount_flag)
+        mounter = await network.add_pod("volumes", (), in_memory.mount_flag, on_disk.mount_flag)
+        in_memory.mounter = on_disk.mounter = mounter.name
         self.published = not await mounter.is_reachable()
         if self.published:  # Docker publishes no port of an internal network.
             network = Network(engine, image, internal=False)
@@ -145,7 +167,37 @@ class ContainerSandbox:
             await engine.call("exec", mounter.name, "/nothing")
         exec_delay = time.monotonic() - started_at
         publish = ports if self.published else ()
-        return _Shared(network, publish, store, mounter.name, forwards, exec_delay)
+        return _Shared(network, publish, image, in_memory, on_disk, forwards, exec_delay)
+
+    async def _store_for(self, files: Mapping[str, File], empty_dir: EmptyDir) -> VolumeStore:
+        assert self._shared
+        if empty_dir.in_memory and empty_dir.size_limit:
+            store = await VolumeStore.create(
+                self._engine, in_memory=True, size=empty_dir.size_limit
+            )
+            store.mounter = await self._start_init(store.mount_flag)
+            return store
+        # Given files may be a Secret's. Other volumes go on disk: what a container writes to a
+        # tmpfs counts against its memory limit.
+        return self._shared.in_memory if files or empty_dir.in_memory else self._shared.on_disk
+
+    async def _pid_namespace(self, pause: PauseContainer, settings: PodSettings) -> str:
+        """For hostPID, a container stands in for the node, so no real process is in reach."""
+        if not settings.share_processes or "shareProcessNamespace" in self.cannot_apply:
+            return ""
+        if not (node := settings.host_pid_node):
+            return pause.name
+        if node not in self._node_inits:
+            self._node_inits[node] = asyncio.create_task(self._start_init())
+        return await asyncio.shield(self._node_inits[node])
+
+    async def _start_init(self, *flags: str) -> str:
+        """Start a container that has no network and only sleeps, and return its name."""
+        assert self._shared
+        name, image = self._engine.new_name("init"), self._shared.pause_image
+        flags = (*self._engine.flags(name), "--network=none", *flags)
+        await self._engine.call("run", "--detach", *flags, image, "/init")
+        return name
 
     async def _start_pause(self, hostname: str) -> PauseContainer:
         assert self._shared
