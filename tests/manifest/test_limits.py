@@ -73,7 +73,8 @@ MANIFESTS = {
         *(1, 900, 8),
     ),
     "unclosed references": (lambda n: workload(f"args: [{'$(' * n}]"), 500, 500_000, 7),
-    "selectors": (lambda n: SERVICE * n + workload("name: a") * n, 100, 500, 301),
+    "selectors": (lambda n: SERVICE * n + workload("name: a") * n, 100, 500, 121),
+    "specs": (lambda n: workload(f"ports: {[1] * 19_000}") * n, 1, 16, 121),
 }  # fmt: skip
 
 

@@ -72,6 +72,7 @@ def test_scalars_are_read_as_kubectl_reads_them(load):
     [document] = load("kind: A\nv: [0644, 2024-01-02, 12:30, yes, '1', ~, =, 1.5]\n80: x")
     assert document.get("v") == [420, "2024-01-02", "12:30", True, "1", None, "=", 1.5]
     assert document.get("80") == "x"
+    assert repr(load("kind: A\nport: 80.0")[0].get("port")) == "80"
 
 
 def test_an_anchor_may_be_defined_again_and_each_alias_is_a_copy(load):
@@ -103,6 +104,12 @@ BROKEN = {
     ),
     "a Markdown fence": ("```yaml\na: hunter22\n```\n", "a.yaml:1: .*Markdown fence"),
     "a comment in JSON": ('{\n// hunter22\n"a": 1}', "a.yaml:2: .*comment"),
+    "a kind in lower case": ("apiVersion: v1\nkind: service\n", "a.yaml:2: .*\nWrite `Service`"),
+    "no kind": (
+        "apiVersion: v1\nmetadata: {name: a}\nspec: {b: hunter22}",
+        "a.yaml:1: .*no `kind`",
+    ),
+    "a comment above JSON": ('// hunter22\n{\n"a": 1}', "a.yaml:1: .*comment"),
     "a tag": ("a: !hunter22\n", "a.yaml:1: .*tag"),
     "an unknown alias": ("a: *hunter22\n", "a.yaml:1: .*alias"),
     "a control character": ("a: 1\nb: hunter22\x01\n", "a.yaml:2: .*control character"),

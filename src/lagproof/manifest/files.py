@@ -3,16 +3,19 @@
 import codecs
 import errno
 import os
+import re
 import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from lagproof.manifest.document import Document, Lines, ManifestError, unrendered
-from lagproof.manifest.limits import GIVE_LESS, MIB, Limit, ParseLimits, check_sizes
+from lagproof.manifest.limits import GIVE_LESS, KINDS_IN_USE, MIB, Limit, ParseLimits, check_sizes
 from lagproof.manifest.parsing import parse
 
 STDIN = "<stdin>"
+_BUILT_IN_VERSIONS = ("v1", "apps/v1", "policy/v1")
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -110,8 +113,20 @@ def _decode(data: bytes, name: str, errors: str = "strict") -> str:
         raise ManifestError(f"{name}:{line}", "not UTF-8 text.", "Save it as UTF-8.") from None
 
 
+def _check_kind(document: Document) -> None:
+    """An object whose `kind` is missing or mistyped would be skipped, and so seem to pass."""
+    if not document.get("kind") and document.get("metadata") and document.get("spec"):
+        raise document.error((), "this object has no `kind`.", "Add one, such as `Deployment`.")
+    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", document.kind[:100])).lower()
+    for kind in KINDS_IN_USE:
+        if letters == kind.lower() and document.kind != kind:
+            raise document.error(("kind",), "Kubernetes has no such kind.", f"Write `{kind}`.")
+
+
 def _objects(file: str, value: Any, lines: Lines) -> Iterator[Document]:
     """Unwrap lists, and skip documents with no `kind`, such as Helm values files."""
+    if isinstance(value, dict) and value.get("apiVersion") in _BUILT_IN_VERSIONS:
+        _check_kind(Document(file, value, lines))
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _objects(file, item, lines.children[index])

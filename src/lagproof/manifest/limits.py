@@ -17,6 +17,7 @@ GIVE_LESS = "Give only the workloads, and their Services, ConfigMaps and Secrets
 _MAX_OBJECT = 3 * MIB  # The API server's limit on a request.
 _MAX_COMMAND_LINE = 2 * MIB  # Linux's usual limit on a process's arguments and variables.
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
+KINDS_IN_USE = (*_WORKLOADS, "Service", "PodDisruptionBudget", "ConfigMap", "Secret")
 _MAX_SPEC_VALUES = 20_000
 _MAX_CONTAINERS = 100
 _MAX_REFERENCES = 1_000
@@ -62,25 +63,27 @@ def check_sizes(documents: Sequence[Document]) -> None:
             for field in ("data", "stringData"):
                 for key, value in _as(dict, each.get(field)).items():
                     sizes[key] = max(sizes.get(key, 0), len(str(value)))
-    containers = Limit(20_000, "the input has more than {} containers.", GIVE_LESS)
+    containers = Limit(10_000, "the input has more than {} containers.", GIVE_LESS)
     commands = Limit(2 * MIB, "the input's commands add up to more than {}.", GIVE_LESS)
     variables = Limit(1_000_000, "the input's containers have more than {} variables.", GIVE_LESS)
+    spec_values = Limit(300_000, "the input's specs have more than {} values.", GIVE_LESS)
     for each in documents:
-        _check_object(each)
+        if each.kind in KINDS_IN_USE:
+            _check_object(each, spec_values)
+    for each in documents:
         for at in _containers(each):
             containers.spend(1, each.file, each.line(*at))
             _check_expansion(each, at, sources, commands, variables)
 
 
-def _check_object(document: Document) -> None:
-    if document.kind not in (*_WORKLOADS, "Service", "PodDisruptionBudget", "ConfigMap", "Secret"):
-        return
+def _check_object(document: Document, spec_values: Limit) -> None:
     if len(json.dumps(document.data, ensure_ascii=False, separators=(",", ":"))) > _MAX_OBJECT:
         problem = f"this {document.kind} is larger than {_MAX_OBJECT // MIB} MiB."
         raise document.error((), problem, "Make it smaller: Kubernetes would reject it too.")
-    if _count_values(document.get("spec")) > _MAX_SPEC_VALUES:
+    if (count := _count_values(document.get("spec"))) > _MAX_SPEC_VALUES:
         problem = f"this {document.kind}'s spec has more than {_MAX_SPEC_VALUES:,} values."
         raise document.error(("spec",), problem, "Shorten its longest lists.")
+    spec_values.spend(count, document.file, document.line())
 
 
 def _count_values(value: Any) -> int:
@@ -140,11 +143,11 @@ def _check_expansion(
         sizes |= {f"{prefix}{key}": size for key, size in keys.items()}
     for at in _items(workload, *container, "env"):
         size, origin = expanded(*at, "value"), (*at, "valueFrom")
-        keys = source(origin, "configMapKeyRef", "secretKeyRef")
-        for ref in ("configMapKeyRef", "secretKeyRef"):
-            size += spend(keys.get(str(workload.get(*origin, ref, "key")), 0), at)
         if field_path := workload.get(*origin, "fieldRef", "fieldPath"):
             size += spend(_field_size(workload, str(field_path)), at)
+        elif references := _as(dict, workload.get(*origin)):
+            key = workload.get(*origin, next(iter(references)), "key")
+            size += spend(source(origin, "configMapKeyRef", "secretKeyRef").get(str(key), 0), at)
         sizes[str(workload.get(*at, "name"))] = size
     for at in _items(workload, *container, "volumeMounts"):
         expanded(*at, "subPathExpr")

@@ -95,7 +95,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Manifest
             return unrendered(f"{file}:{near}")
     if re.match(r" *\t", lines[number - 1]):
         return _broken(f"{file}:{number}", "a tab in the indentation", "Indent with spaces.")
-    for near in (number, max(number - 1, 1)):
+    for near in (number, max(number - 1, 1), 1):
         if found := re.match(r"\s*(```|//)", lines[near - 1]):
             stray = "a Markdown fence" if found[1] == "```" else "a `//` comment"
             return _broken(f"{file}:{near}", stray, "Remove the line.")
@@ -268,4 +268,6 @@ def _typed(text: str, kind: str) -> Any:
         value = getattr(_CONSTRUCTOR, f"construct_yaml_{kind}")(yaml.ScalarNode(kind, text))
     except (ValueError, LookupError):
         return text
+    if kind == "float" and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # kubectl sends 80.0 as 80.
     return value if kind != "float" or math.isfinite(value) else text

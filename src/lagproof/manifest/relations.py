@@ -69,7 +69,7 @@ class Relations:
         self._labels = {each: dict(_pairs(each.get(*LABELS))) for each in self.workloads}
         # Thousands of selectors that each match thousands of workloads would take minutes.
         self._comparisons = Limit(1_000_000, "selectors need more than {} comparisons.", GIVE_LESS)
-        self._matches = Limit(50_000, "selectors match workloads more than {} times.", GIVE_LESS)
+        self._matches = Limit(20_000, "selectors match workloads more than {} times.", GIVE_LESS)
         for workload, labels in self._labels.items():
             keys = [(), ("is", workload.kind, workload.name), *labels.items()]
             for key in keys:
