@@ -19,7 +19,7 @@ from lagproof.workload.field_conditions import Setting
 
 def record(plan: Plan, options: Options, node: NodeContext) -> None:
     recorder = node.recorder
-    lacks = ["resources.limits.cpu"] if node.engine and not node.engine.limits_cpu else []
+    lacks = node.engine.cannot_apply if node.engine else frozenset()
     for each in obstacles(plan, options, node.sandbox.kind, lacks):
         field = f"{each.document.where(*each.path)}: `{each.name}`"
         accept = f"If it does not matter here, give `--ignore {each.code}`."

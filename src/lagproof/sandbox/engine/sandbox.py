@@ -53,7 +53,6 @@ class ContainerSandbox:
         self.reason = f"{reason}; {engine.info.name} {engine.info.version}"
         # Fields that this engine cannot apply. A run whose pods set one proves nothing.
         self.cannot_apply = engine.info.cannot_apply
-        self.limits_cpu = "resources.limits.cpu" not in self.cannot_apply
         self.images: dict[str, Image] = {}  # By the reference that was asked for.
         self.published = False  # Whether pods are reached through the engine's port forwarder.
         self.refusal_time = 0.0  # Seconds that the forwarder takes to close a refused connection.
