@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import drain_examples
+from harness.rehearsal import PATH
 from tests.rehearse.conftest import namespaces  # noqa: F401
 from tests.rehearse.support import causes
 
@@ -24,7 +25,7 @@ def rehearse(run):
 def test_each_recipe_loses_nothing_and_the_same_server_without_it_does():
     """nginx has uvicorn and DrainMiddleware behind it, so those are rehearsed too."""
     for program in ("node", "nginx"):
-        if not shutil.which(program, path=drain_examples.PATH):
+        if not shutil.which(program, path=PATH):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     runs = [(name, drained) for name in NAMES for drained in (False, True)]
     with ThreadPoolExecutor(4) as pool:

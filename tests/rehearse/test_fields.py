@@ -239,3 +239,11 @@ async def test_the_inputs_other_services_exist_but_select_no_pod(tmp_path):
         made = (await client.list(Service, namespace="default")).items
     selectors = {each.metadata.name: each.spec.selector for each in made}
     assert selectors == {"web": {"app": "web"}, "redis": {}}
+
+
+async def test_what_a_container_engine_cannot_apply_is_an_obstacle(plan_for):
+    workload = deployment(pod={"hostPID": True}, resources={"limits": {"cpu": 1, "memory": "1Gi"}})
+    plan = await plan_for(service(), workload, sandbox="container")
+    for lacks, names in (((), []), (("hostPID", "resources.limits.cpu"), ["cpu", "hostPID"])):
+        found = unapplied.obstacles(plan, Options(), "container", lacks)
+        assert [each.path[-1] for each in found] == names
