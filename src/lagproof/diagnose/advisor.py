@@ -3,13 +3,21 @@
 import math
 from dataclasses import dataclass
 
-from lagproof.diagnose import remedies as r
+from lagproof.diagnose.remedies import (
+    AppChange,
+    ExecServer,
+    GracePeriod,
+    KeepCapacity,
+    ManifestChange,
+    PreStopSleep,
+    Remedy,
+)
 from lagproof.recording import facts as f
 from lagproof.workload import servers
 from lagproof.workload.command_lines import SHELLS
 
 MARGIN = 1  # Seconds added to each wait that a remedy proposes.
-STOP_PUBLISHING_UNREADY = r.ManifestChange(
+STOP_PUBLISHING_UNREADY = ManifestChange(
     "Remove publishNotReadyAddresses from this Service. Let peers use a second Service.",
     "publishNotReadyAddresses",
 )
@@ -32,25 +40,23 @@ class Advisor:
 
     @property
     def server(self) -> servers.Server:
-        """Older recordings hold only the program."""
-        return servers.named(
-            self.workload.server or servers.recognise([self.workload.program]).name
-        )
+        """Its entry in the table of servers. Older recordings name only the program."""
+        name = self.workload.server or servers.recognise([self.workload.program]).name
+        return servers.named(name)
 
     @property
     def is_behind_shell(self) -> bool:
         program = self.workload.program
-        return (
-            program in SHELLS or program.endswith(".sh")
-        ) and not self.workload.server_gets_signal
+        is_shell = program in SHELLS or program.endswith(".sh")
+        return is_shell and not self.workload.server_gets_signal
 
-    def sleep(self, lag: float = 0) -> int:
-        """Outlasts this lag and the assumed one, and is never the sleep that did not suffice."""
+    def sleep_seconds(self, lag: float = 0) -> int:
+        """A preStop sleep that is longer than `lag`, the assumed lag, and the present sleep."""
         return max(sleep_for(max(lag, self.worst_lag)), (self.workload.sleep or 0) + MARGIN)
 
-    def delay(self, lag: float = 0, preface: str = "") -> list[r.Remedy]:
-        """Keeps the stop signal back until no route leads to the pod."""
-        seconds = self.sleep(lag)
+    def delay(self, lag: float = 0, preface: str = "") -> list[Remedy]:
+        """The remedies that delay the stop signal until no route leads to the pod."""
+        seconds = self.sleep_seconds(lag)
         text = {
             None: f"Add `lifecycle: {{preStop: {{sleep: {{seconds: {seconds}}}}}}}` to the "
             "container (before Kubernetes 1.30, an exec hook that sleeps).",
@@ -58,63 +64,63 @@ class Advisor:
         }.get(
             self.workload.pre_stop, f"Make the preStop hook wait {seconds} s before anything else."
         )
-        return self.with_grace(r.PreStopSleep(preface + text, self.workload.container, seconds))
+        return self.with_grace(PreStopSleep(preface + text, self.workload.container, seconds))
 
     def grace_after(self, hook: float) -> int:
-        """The grace period that covers such a hook, and then the server's whole drain."""
+        """The grace period that covers a hook of `hook` seconds, and then the server's drain."""
         return grace_for(hook, max(self.longest_request, self.workload.drain_timeout))
 
-    def with_grace(self, sleep: r.PreStopSleep) -> list[r.Remedy]:
+    def with_grace(self, sleep: PreStopSleep) -> list[Remedy]:
         fits = self.grace_after(sleep.seconds) <= self.workload.grace
         return [sleep] if fits else [sleep, self.longer_grace(sleep.seconds)]
 
-    def longer_grace(self, hook: float, *, at_least: bool = False) -> r.GracePeriod:
-        """With `at_least`, the hook was cut off after that long, so its full time is unknown."""
+    def longer_grace(self, hook: float, *, at_least: bool = False) -> GracePeriod:
+        """`at_least`: the hook was cut off after `hook` seconds, so its full time is unknown."""
         known = self.workload.hook_waits >= hook or not at_least
         hook = max(hook if known else 2 * hook, self.workload.hook_waits)
         seconds = max(self.grace_after(hook), self.workload.grace + MARGIN)
         rule = f"the preStop hook's whole duration plus {self.grace_after(0)} s"
         text = f"Raise terminationGracePeriodSeconds to {seconds if known else rule}."
-        return r.GracePeriod(text, seconds)
+        return GracePeriod(text, seconds)
 
-    def exec_server(self) -> r.ExecServer:
+    def exec_server(self) -> ExecServer:
         text = "Start the server with `exec`, or without a shell, so that it gets the stop signal."
         if self.server.is_launcher:
             text = "Start the server itself, as in `node server.js`, so that it gets the signal."
-        return r.ExecServer(text, self.workload.container)
+        return ExecServer(text, self.workload.container)
 
-    def act_on_signal(self) -> r.Remedy:
+    def act_on_signal(self) -> Remedy:
         if self.is_behind_shell:
             return self.exec_server()
         text = (
             "Handle the stop signal in the app: stop accepting, finish running requests, and exit."
         )
-        return r.AppChange(text, "handle-signal")
+        return AppChange(text, "handle-signal")
 
-    def app_change(self, remedy: r.AppChange) -> r.AppChange:
+    def app_change(self, remedy: AppChange) -> AppChange:
         """Points to the line of `lagproof.drain` that makes the change, if there is one."""
         if not self.server.drain_helper:
             return remedy
         line = self.server.drain_helper.replace("DELAY", str(sleep_for(self.worst_lag)))
-        return r.AppChange(f"{remedy.text} From lagproof.drain, `{line}` does this.", remedy.change)
+        return AppChange(f"{remedy.text} From lagproof.drain, `{line}` does this.", remedy.change)
 
-    def keep_capacity(self) -> r.KeepCapacity:
+    def keep_capacity(self) -> KeepCapacity:
         """How to have enough ready pods at every moment."""
         if self.event == "drain":
             text = (
                 "Run two or more replicas, under a PodDisruptionBudget with `maxUnavailable: 1`: "
                 "an evicted pod is replaced only afterwards."
             )
-            return r.KeepCapacity(text, "replicas")
+            return KeepCapacity(text, "replicas")
         if self.workload.kind == "StatefulSet":
             text = (
                 "Add replicas, and keep `maxUnavailable` at 1: a StatefulSet stops each pod before "
                 "it starts the next."
             )
-            return r.KeepCapacity(text, "replicas")
+            return KeepCapacity(text, "replicas")
         field = "strategy" if self.workload.kind == "Deployment" else "updateStrategy"
         text = (
             f"Use `{field}: {{type: RollingUpdate, rollingUpdate: {{maxSurge: 1, maxUnavailable: "
             "0}}`, so that an old pod is stopped only once a new one is ready."
         )
-        return r.KeepCapacity(text, "strategy")
+        return KeepCapacity(text, "strategy")

@@ -8,7 +8,7 @@ from lagproof.diagnose.run import Run
 from lagproof.recording.codes import WarningCode
 
 REDIRECTS = (301, 302, 303, 307, 308)
-_SLOW_SHARE = 0.01
+_SLOW_SHARE = 0.01  # The share of slow answers from which a run gets a warning.
 
 
 class AnswerWarning(NamedTuple):
@@ -23,6 +23,7 @@ def statuses(run: Run) -> dict[str, int]:
 
 
 def slow_limit(run: Run) -> float:
+    """The seconds after which an answer counts as slow."""
     return 2 * run.normal_latency + 1
 
 

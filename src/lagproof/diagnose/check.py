@@ -58,13 +58,10 @@ def check(
                 silenced += 1
             else:
                 findings.append(each)
-    findings.sort(key=lambda f: (get_args(Severity).index(f.severity), f.location))
+    findings.sort(key=lambda each: (get_args(Severity).index(each.severity), each.location))
     failing = ("error", "warning") if strict else ("error",)
-    verdict: Verdict = (
-        "fail"
-        if any(f.severity in failing and f.cause not in ignored for f in findings)
-        else "pass"
-    )
+    fails = any(each.severity in failing and each.cause not in ignored for each in findings)
+    verdict: Verdict = "fail" if fails else "pass"
     if strict and not evidence:
         verdict = "inconclusive"
     unchecked = _unchecked(documents, relations, evidence)
@@ -85,9 +82,8 @@ def _evidence(
         services = list(filter(carries_requests, relations.services(document)))
         # If no Service was given at all, each workload is taken to have one.
         gets_requests = bool(services) or not services_given
-        evidence.append(
-            FileEvidence(Workload(document, services), relations, worst_lag, gets_requests)
-        )
+        workload = Workload(document, services)
+        evidence.append(FileEvidence(workload, relations, worst_lag, gets_requests))
     if not built:
         return evidence
     containers = [each for files in evidence for each in files.workload.containers]
@@ -95,9 +91,8 @@ def _evidence(
     assigned = assign_images(built, containers, serving)
 
     def with_images(workload: Workload) -> Workload:
-        return replace(
-            workload, images={c.path: assigned[c] for c in workload.containers if c in assigned}
-        )
+        images = {each.path: assigned[each] for each in workload.containers if each in assigned}
+        return replace(workload, images=images)
 
     return [replace(files, workload=with_images(files.workload)) for files in evidence]
 
@@ -123,7 +118,7 @@ def _unchecked(
             files.workload.document for files in evidence if not files.roles
         ],
         "the Service, which was not given; they were taken to have one": [
-            e.workload.document for e in evidence if e.roles and not e.workload.services
+            each.workload.document for each in evidence if each.roles and not each.workload.services
         ],
         "the image's PID 1, stop signal and programs, which are unknown without --dockerfile": [
             c.workload.document for files, c in containers if files.serves(c) and not c.image
@@ -132,7 +127,7 @@ def _unchecked(
             c.workload.document for _, c in containers if c.image and not c.command_line.words
         ],
         "patches, which must be rendered first": [
-            w for w in relations.workloads if not _is_whole(w)
+            each for each in relations.workloads if not _is_whole(each)
         ],
         "kinds other than Deployment, StatefulSet and DaemonSet": [
             each

@@ -7,20 +7,16 @@ from lagproof.diagnose.run import NEVER, Pod, Run
 from lagproof.recording import facts as f
 
 _SHORTAGES = {"no-endpoints", "overload"}
-_NORMAL_SPREAD = 0.25  # A node's own starts vary by this much.
-_RELIST = 1  # A start that is a little late may be noticed this much later.
+_NORMAL_SPREAD = 0.25  # Seconds by which pod starts vary on a real node too.
+_RELIST = 1  # The kubelet lists containers once a second, so it may notice a start this late.
 _AVOID_ENGINE = "rehearse on a less busy machine, or with the server's command after `--`"
 
 
 def late_stops(run: Run) -> Iterator[f.InconclusiveReason]:
     """For a run with no loss: a late hook or signal works like a longer preStop sleep."""
     for pod in run.deleted_pods:
-        late = pod.delay("stop")
-        if (
-            late
-            and pod.first(f.AcceptedUntil)
-            and pod.accepted_until - late < _needed_until(pod, run)
-        ):
+        late, was_probed = pod.engine_delay("stop"), pod.first(f.AcceptedUntil)
+        if late and was_probed and pod.accepted_until - late < _needed_until(pod, run):
             reason = (
                 f"the engine stopped {pod.name} {late:.2f} s later than a node would, and that may "
                 "be all that saved its last requests"
@@ -32,7 +28,7 @@ def late_stops(run: Run) -> Iterator[f.InconclusiveReason]:
 
 def _needed_until(pod: Pod, run: Run) -> float:
     """Until when the pod had to serve."""
-    last = max((r.ended for r in pod.requests if not r.reused), default=-NEVER)
+    last = max((request.ended for request in pod.requests if not request.reused), default=-NEVER)
     # A request that outlived the signal shows that the server drains.
     return max(run.routed_until(pod), last if last < pod.signalled else -NEVER)
 
@@ -43,7 +39,7 @@ def late_starts(evidence: RunEvidence) -> Iterator[f.InconclusiveReason]:
     if not losses or losses.keys() - _SHORTAGES or run.workload.recreates:
         return
     new = (pod for pod in run.pods.values() if pod.added >= run.rollout)
-    late = max((pod.delay("start") for pod in new), default=0)
+    late = max((pod.engine_delay("start") for pod in new), default=0)
     times = [request.at for lost in losses.values() for request in lost]
     if late > _NORMAL_SPREAD and max(times) - min(times) < late + _RELIST:
         reason = (

@@ -15,15 +15,15 @@ from lagproof.workload.model import Container, Workload
 from lagproof.workload.roles import ContainerRoles, all_roles
 
 Lost = Sequence[Request]
-_ASSUMED_LONGEST_REQUEST = 5  # Where the server has no known limit of its own.
-_LEAST_ASSUMED_LAG = 2  # However quick a real cluster's routes were, no remedy counts on less.
+_ASSUMED_LONGEST_REQUEST = 5  # Seconds, if the server has no known drain time-out.
+_LEAST_ASSUMED_LAG = 2  # Seconds. Remedies allow for this even if a real cluster was quicker.
 
 
 @dataclass(frozen=True)
 class RunEvidence:
     run: Run
     losses: Mapping[CauseName, Lost]
-    tolerated_lag: float | None
+    tolerated_lag: float | None  # Seconds for which every deleted pod served new connections.
 
     @cached_property
     def advisor(self) -> Advisor:
@@ -49,19 +49,19 @@ class FileEvidence:
         return all_roles(self.workload) if self.gets_requests else []
 
     def serves(self, container: Container) -> bool:
-        """Whether requests pass through it."""
+        """Whether requests pass through the container."""
         return any(container in (each.server, each.port_holder) for each in self.roles)
 
     def holds_port(self, container: Container) -> bool:
         return any(container is each.port_holder for each in self.roles)
 
     def servers_behind(self, proxy: Container) -> list[Container]:
-        """Those that get requests through this container alone."""
+        """The servers that get requests only through this proxy container."""
         behind = (each.server for each in self.roles if each.port_holder is proxy)
         return [server for server in behind if not self.holds_port(server)]
 
     def running(self, service_or_budget: Document) -> list[Document]:
-        """The workloads that it selects, other than those that are scaled to zero."""
+        """The workloads that a Service or PodDisruptionBudget selects, unless scaled to zero."""
         selected = self.relations.selected_by(service_or_budget)
         return [each for each in selected if self.relations.replicas(each)[0]]
 

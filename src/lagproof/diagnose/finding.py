@@ -16,11 +16,11 @@ class Finding:
     location: SourceLocation
     message: str
     remedies: Sequence[Remedy]
-    severity: Severity = "warning"  # It becomes an error if requests were lost to it.
+    severity: Severity = "warning"  # The registry makes it an error if requests were lost.
     view: Literal["proxy", "ingress"] | None = None  # Whose endpoint list was stale.
-    about: Document | None = None  # A Service or PodDisruptionBudget that can silence it.
+    about: Document | None = None  # A Service or PDB whose annotation can silence the finding.
     measured: bool = False  # A warning of a fault that was observed, and that no request hit.
-    odds: float | None = None  # That a rollout at this rate loses a request to it.
+    odds: float | None = None  # The chance that a rollout at this rate loses a request this way.
     # The registry of causes fills in the rest.
     cause: str = ""
     workload: str = ""

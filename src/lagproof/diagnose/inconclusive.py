@@ -10,13 +10,13 @@ from lagproof.recording import facts as f
 from lagproof.recording.codes import InconclusiveCode
 from lagproof.recording.facts import InconclusiveReason as Reason
 
-_STALL = 0.5  # A pause this long could hide a whole window of losses.
-_LATE = 0.1
-_LATE_SHARE = 0.05
-_BEFORE_DELETION = 2  # Requests of the last seconds before a deletion count as meeting the stop.
-_ENOUGH = 3
+_STALL = 0.5  # Seconds. A pause this long could hide a whole window of losses.
+_LATE = 0.1  # Seconds behind its schedule from which a request counts as late.
+_LATE_SHARE = 0.05  # The share of late requests above which the load has fallen behind.
+_BEFORE_DELETION = 2  # Requests this many seconds before a deletion count as testing the stop.
+_FEWEST = 3  # The fewest requests that must reach each stopping pod for a pass.
 _AFTER_CRASHES = ("pod-crash-loop", "pod-not-ready", "probe-failing", "rollout-stuck")
-_QUIETER = "Lower --rate, or use a less busy machine."
+_REDUCE_LOAD = "Lower --rate, or use a less busy machine."
 
 
 class Inconclusive(Exception):
@@ -48,18 +48,17 @@ def inconclusive_reasons(evidence: RunEvidence, ignored: Collection[str] = ()) -
         complete = complete or any(each.code in _AFTER_CRASHES for each in found)
         found = [each for each in found if each.code not in _AFTER_CRASHES]
 
-    def decided() -> bool:
+    def is_inconclusive() -> bool:
         return any(each.code not in ignored for each in found)
 
-    if not decided() and not complete:
-        found.append(
-            Reason(0, "run-incomplete", "the run ended before the rollout did", "Run again.")
-        )
+    if not is_inconclusive() and not complete:
+        reason = "the run ended before the rollout did"
+        found.append(Reason(0, "run-incomplete", reason, "Run again."))
     if losses.keys() - set(ignored):
         return found
-    # Nothing that counts was lost. These say why that may yet be no proof.
+    # No request that counts was lost. These checks find reasons why that may still prove nothing.
     for check in (_other_failures, _untested, _too_few_requests):
-        if not decided():
+        if not is_inconclusive():
             found += check(evidence)
     return found
 
@@ -67,7 +66,9 @@ def inconclusive_reasons(evidence: RunEvidence, ignored: Collection[str] = ()) -
 def _own_timeout(evidence: RunEvidence) -> Iterator[Reason]:
     """The user's clients may wait longer than lagproof's default, and then lose nothing."""
     lost = evidence.losses.get("unexplained", ())
-    timed_out = all(x.outcome == "timeout" and x.connection is not None for x in lost)
+    timed_out = all(
+        request.outcome == "timeout" and request.connection is not None for request in lost
+    )
     if len(evidence.losses) == 1 and lost and timed_out and not evidence.run.setup.request_timeout:
         reason = (
             f"{len(lost)} requests got no answer within {lost[0].ended - lost[0].at:.0f} s, which "
@@ -86,11 +87,11 @@ def fell_behind(requests: Sequence[f.Request]) -> list[float]:
 def _busy_machine(run: Run) -> Iterator[Reason]:
     if late := fell_behind(run.requests):
         reason = f"the load fell behind: {len(late)} requests were late, by up to {max(late):.2f} s"
-        yield Reason(0, "load-fell-behind", reason, _QUIETER)
+        yield Reason(0, "load-fell-behind", reason, _REDUCE_LOAD)
     stalls = [s.seconds for s in run.all(f.Stalled) if s.at >= run.rollout and s.seconds > _STALL]
     if stalls:
         reason = f"lagproof itself was held up for {max(stalls):.2f} s"
-        yield Reason(0, "machine-busy", reason, _QUIETER)
+        yield Reason(0, "machine-busy", reason, _REDUCE_LOAD)
 
 
 def _other_failures(evidence: RunEvidence) -> Iterator[Reason]:
@@ -115,12 +116,14 @@ def _untested(evidence: RunEvidence) -> Iterator[Reason]:
             remedy = "See the workload's update strategy."
             yield Reason(0, "no-pod-replaced", "the rollout replaced no pod", remedy)
         stopping = short_bodies(
-            run.requests, lambda x: evidence.timing.within("stale-route", x.ended)
+            run.requests, lambda request: evidence.timing.within("stale-route", request.ended)
         )
         maybe_truncated = stopping.cut | stopping.maybe_cut
     else:
-        yield from () if "stale-route" in evidence.losses else _untested_gap(run)
-        yield from () if "not-ready" in evidence.losses else _untested_start(run)
+        if "stale-route" not in evidence.losses:
+            yield from _untested_gap(run)
+        if "not-ready" not in evidence.losses:
+            yield from _untested_start(run)
         yield from engine_delays.late_stops(run)
     yield from _untested_streams(evidence)
     if short := len(maybe_truncated):
@@ -136,16 +139,14 @@ def _too_few_requests(evidence: RunEvidence) -> Iterator[Reason]:
         start, end = pod.deleted - _BEFORE_DELETION, pod.when(f.AddressRemoved)
         if run.setup.live:  # A request's pod is unknown, so each pod counts its share.
             end = min(end, pod.deleted + run.workload.hook_waits + _BEFORE_DELETION)
-            met = sum(start <= x.ended and x.at <= end for x in run.requests) // max(
-                run.workload.replicas, 1
-            )
+            in_all = sum(start <= request.ended and request.at <= end for request in run.requests)
+            met = in_all // max(run.workload.replicas, 1)
         else:
             met = sum(start <= request.ended for request in pod.requests)
         met += sum(stream.at >= start for stream in pod.all(f.StreamEnded))
-        if met < _ENOUGH and any(
-            pod.uid in ready for ready in run.ready.during(start, pod.deleted)
-        ):
-            reason = f"only {met} requests reached {pod.name} as it stopped; a pass needs {_ENOUGH}"
+        was_ready = any(pod.uid in ready for ready in run.ready.during(start, pod.deleted))
+        if met < _FEWEST and was_ready:
+            reason = f"only {met} requests reached {pod.name} as it stopped; a pass needs {_FEWEST}"
             yield Reason(pod.deleted, "too-few-requests", reason, "Raise --rate.")
             return
 
@@ -189,6 +190,5 @@ def _untested_streams(evidence: RunEvidence) -> Iterator[Reason]:
     tested = {stream.client for stream in (*on_deleted, *streams.ended_by_stopping_pods(evidence))}
     for kind in sorted({request.client for request in run.requests if request.held} - tested):
         reason = f"no {kind} stream was open on a pod when it was deleted"
-        yield Reason(
-            0, "streams-untested", reason, "Raise --streams, or choose a stream that lasts."
-        )
+        remedy = "Raise --streams, or choose a stream that lasts."
+        yield Reason(0, "streams-untested", reason, remedy)

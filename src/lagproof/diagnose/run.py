@@ -13,12 +13,12 @@ import msgspec
 from lagproof.diagnose.truncation import ShortBodies, short_bodies
 from lagproof.recording import facts as f
 
-POOL_CYCLE = 1.5  # A pool uses each of its connections at least this often.
+POOL_CYCLE = 1.5  # A keep-alive pool uses each connection at least once in this many seconds.
 F = TypeVar("F", bound=f.Fact)
 NEVER = math.inf
 KUBELET_MINIMUM_GRACE = 2  # The kubelet always leaves this long between the signal and SIGKILL.
 EXIT_NOTICE = 0.25  # A process's sockets can close this long before the kubelet sees its exit.
-_ENGINE_NOTICE = 1.5  # The same, where a container engine reports the exit.
+_ENGINE_NOTICE = 1.5  # As `EXIT_NOTICE`, where a container engine reports the exit.
 
 
 class FactsByType:
@@ -47,7 +47,10 @@ class Crash(NamedTuple):
 
 
 class Container(FactsByType):
-    """What happened to one container. The time of something that did not happen is `NEVER`."""
+    """What happened to one container.
+
+    `deleted`, `signalled`, `killed` and `exited` are times, and `NEVER` if that did not happen.
+    """
 
     def __init__(
         self, facts: Iterable[f.Fact], title: str, hook: str | None, deleted: float, since: float
@@ -59,7 +62,7 @@ class Container(FactsByType):
         self.signalled = self.signal.at if self.signal else NEVER
         self.killed = self.when(f.Killed, since=deleted)
         self.exited = self.when(f.ContainerExited, since=deleted)
-        hooks = [h for h in self.all(f.HookRan) if h.hook == "preStop" and h.at >= deleted]
+        hooks = [ran for ran in self.all(f.HookRan) if ran.hook == "preStop" and ran.at >= deleted]
         self.pre_stop = hooks[-1] if hooks else None
         # A sleep hook leaves the process alone, but any other hook may already stop it.
         active_hook = self.pre_stop if hook != "sleep" else None
@@ -99,11 +102,11 @@ class Pod(Container):
             for name, its in by_container.items()
         }
         # After the deletion, it is normal for one container to exit because another did.
-        crashes = (c.crash for c in self.others.values() if c.crash)
+        crashes = (other.crash for other in self.others.values() if other.crash)
         own_fault = (crash for crash in crashes if crash.at < deleted or crash.kind == "oom")
         self.crash = self.crash or min(own_fault, default=None)
 
-    def delay(self, step: Literal["start", "stop"]) -> float:
+    def engine_delay(self, step: Literal["start", "stop"]) -> float:
         """The seconds that an engine added. Containers start in turn, and stop together."""
         each = [
             sum(fact.seconds for fact in container.all(f.Delayed) if fact.step == step)
@@ -115,17 +118,16 @@ class Pod(Container):
     def unannounced_closes(self) -> int:
         """How many connections a pool still held as usable when the pod ended."""
         last = {request.connection: request for request in self.requests}
-        held = sum(
-            r.kept and r.ended >= self.shutdown_started_at - POOL_CYCLE for r in last.values()
-        )
-        return max(
-            held, sum(seen.at >= self.shutdown_started_at for seen in self.all(f.ClosedUnannounced))
-        )
+        since = self.shutdown_started_at
+        held = sum(each.kept and each.ended >= since - POOL_CYCLE for each in last.values())
+        return max(held, sum(close.at >= since for close in self.all(f.ClosedUnannounced)))
 
     @cached_property
     def accepted_until(self) -> float:
-        """The last time at which it is known to have served a new connection."""
-        served = (r.at for r in self.requests if not r.lost and not r.reused)
+        """The last time at which the pod is known to have served a new connection."""
+        served = (
+            request.at for request in self.requests if not request.lost and not request.reused
+        )
         return max((*served, *(fact.at for fact in self.all(f.AcceptedUntil))), default=-NEVER)
 
     @property
@@ -143,7 +145,7 @@ class Pod(Container):
 
     @cached_property
     def first_served(self) -> dict[int, float]:
-        """When it first served each kind of request."""
+        """When the pod first served each kind of request."""
         first: dict[int, float] = {}
         for request in self.requests:
             if not request.lost:
@@ -174,7 +176,7 @@ class History:
         return self.values[first - 1 : max(first, last)]
 
     def spans(self, pod: str) -> list[tuple[float, float]]:
-        """From when to when it held this pod."""
+        """The start and end of each period in which the set held this pod."""
         spans: list[tuple[float, float]] = []
         for at, pods in zip(self.times, self.values, strict=True):
             holding = bool(spans) and spans[-1][1] == NEVER
@@ -191,9 +193,9 @@ class Run(FactsByType):
         self.maybe_truncated = short.maybe_cut
         facts = _mark_cut_streams(_mark_cut_bodies(facts, short.cut))
         super().__init__(facts)
-        self.setup = self.all(f.RunStarted)[0]
+        self.setup = self.all(f.RunStarted)[0]  # The run's options and workload.
         self.workload = self.setup.workload
-        self.rollout = self.when(f.RolloutStarted)
+        self.rollout = self.when(f.RolloutStarted)  # The time at which the rollout began.
         self.requests = self.all(f.Request)
         self.views, self.rules = _routes(self.all(f.RulesSynced))
         self.ready = History.of((fact.at, fact.ready) for fact in self.all(f.EndpointsChanged))
@@ -206,7 +208,7 @@ class Run(FactsByType):
         self.healthy_deleted_pods = [pod for pod in self.deleted_pods if not pod.crash]
 
     def pods_of(self, requests: Iterable[f.Request]) -> list[Pod]:
-        return [self.pods[uid] for uid in dict.fromkeys(r.pod for r in requests) if uid]
+        return [self.pods[uid] for uid in dict.fromkeys(request.pod for request in requests) if uid]
 
     @property
     def worst_lag(self) -> float:
@@ -215,11 +217,13 @@ class Run(FactsByType):
 
     @cached_property
     def longest_request(self) -> float:
-        return max((r.ended - r.at for r in self.requests if not r.lost), default=0)
+        return max((each.ended - each.at for each in self.requests if not each.lost), default=0)
 
     @cached_property
     def normal_latency(self) -> float:
-        return max((r.ended - r.at for r in self.requests if r.ended < self.rollout), default=0)
+        """The longest that a request took before the rollout."""
+        baseline = (request for request in self.requests if request.ended < self.rollout)
+        return max((request.ended - request.at for request in baseline), default=0)
 
     def routed_until(self, pod: Pod) -> float:
         spans = self.rules.spans(pod.uid)
@@ -229,11 +233,12 @@ class Run(FactsByType):
         """Whether an up-to-date endpoint list would have had another pod for the request."""
         # Under the Local traffic policy, a pod on another node does not count.
         later = self.views[request.view].during(request.at, NEVER)
-        successors = next((pods for pods in later if request.pod not in pods), True)
-        return bool(successors and self.ready.during(request.at, request.at)[0])
+        next_list = next((pods for pods in later if request.pod not in pods), None)
+        became_empty = next_list is not None and not next_list
+        return not became_empty and bool(self.ready.during(request.at, request.at)[0])
 
     def fewest_routes(self, request: f.Request) -> tuple[int, int]:
-        """The fewest pods in its endpoint list until it ended, and the number at the start."""
+        """The fewest pods in the request's endpoint list up to its end, and the usual number."""
         history = self.ready if self.setup.live else self.views[request.view]
         sizes = [len(pods) for pods in history.during(self.rollout, request.ended)]
         return min(sizes), sizes[0]

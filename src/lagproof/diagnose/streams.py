@@ -31,9 +31,8 @@ def summary(evidence: RunEvidence) -> Streams | None:
     else:
         killed = sum(len(held_until_kill(pod)) for pod in run.deleted_pods)
     times, orderly = sorted(stream.at for stream in ended), sum(stream.orderly for stream in ended)
-    return Streams(
-        orderly, len(ended) - orderly, killed, _most_within(times, 0.1), _most_within(times, 1)
-    )
+    in_100_ms, in_1_s = _most_within(times, seconds=0.1), _most_within(times, seconds=1)
+    return Streams(orderly, len(ended) - orderly, killed, in_100_ms, in_1_s)
 
 
 def ended_by_stopping_pods(evidence: RunEvidence) -> list[f.StreamEnded]:

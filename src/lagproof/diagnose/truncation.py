@@ -27,7 +27,7 @@ def short_bodies(requests: Iterable[Request], at_risk: Callable[[Request], bool]
     for request, size in suspects.items():
         least, most = spans.get(request.target, (0, 0))
         # Where sizes vary, one that is only a little below the others may be so by chance.
-        if size < least - (most - least) or size == 0 < least:
+        if size < least - (most - least) or (size == 0 and least > 0):
             found.cut.add(request)
         elif size < least:
             found.maybe_cut.add(request)

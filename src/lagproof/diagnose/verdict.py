@@ -58,10 +58,9 @@ def diagnose(
     evidence = _evidence(run := Run(facts))
     findings = sorted(findings_in_run(evidence), key=lambda each: (-each.lost, each.severity))
     reasons, warnings = inconclusive_reasons(evidence, ignored), list(answers.warnings(run))
-    failing: set[str] = {
-        *evidence.losses,
-        *(["drain-blocked"] if run.first(f.DrainBlocked) else []),
-    }
+    failing: set[str] = {*evidence.losses}
+    if run.first(f.DrainBlocked):
+        failing.add("drain-blocked")
     if strict:
         failing.update((each.cause for each in findings), (each.code for each in warnings))
     verdict: Verdict = "fail" if failing - {*ignored} else "pass"
@@ -87,9 +86,9 @@ def _tolerated_lag(run: Run, stale: Lost) -> float | None:
     for pod in run.healthy_deleted_pods:
         if pod.first(f.AcceptedUntil):
             # A server may go on accepting and answer 503, which only a real request shows.
-            until = min((pod.accepted_until, *(r.at for r in stale if r.pod == pod.uid)))
+            until = min((pod.accepted_until, *(loss.at for loss in stale if loss.pod == pod.uid)))
             if run.workload.proxy_container:  # Our test connections reached only the proxy.
-                served = (r.at for r in pod.requests if not r.lost and not r.reused)
+                served = (each.at for each in pod.requests if not each.lost and not each.reused)
                 until = min(until, max((pod.shutdown_started_at, *served)))
-            spans.append(max(until - pod.deleted - pod.delay("stop"), 0))
+            spans.append(max(until - pod.deleted - pod.engine_delay("stop"), 0))
     return round(min(spans), 2) if spans else None

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.advisor import MARGIN
+from lagproof.diagnose.remedies import DisruptionBudget, KeepCapacity, ReadinessProbe
 from lagproof.fix.changes import Change
 from lagproof.fix.draft import Draft
 from lagproof.load.protocol import HTTP_CLIENTS
@@ -15,27 +15,28 @@ _PROBE_PERIOD = 2  # The default of 10 s would slow every rollout down.
 
 
 def edit_availability(draft: Draft) -> None:
-    for cause, probe in draft.remedies(r.ReadinessProbe):
+    for cause, probe in draft.remedies(ReadinessProbe):
         _probe(draft, cause, probe)
     has_capacity = True
-    for cause, capacity in list(draft.remedies(r.KeepCapacity))[:1]:
+    for cause, capacity in list(draft.remedies(KeepCapacity))[:1]:
         made, obstacle = len(draft.changes), _obstacle(draft, capacity)
         if not obstacle:
-            (_second_replica if capacity.by == "replicas" else _surge)(draft)
+            add_capacity = _second_replica if capacity.by == "replicas" else _surge
+            add_capacity(draft)
         if not (has_capacity := len(draft.changes) > made):
-            draft.leave(cause, f"{capacity.text} {obstacle}".strip())
-    for cause, remedy in draft.remedies(r.DisruptionBudget):
+            draft.leave_to_user(cause, f"{capacity.text} {obstacle}".strip())
+    for cause, remedy in draft.remedies(DisruptionBudget):
         budget = next(each for each in draft.plan.selection.budgets if each.name == remedy.name)
         summary = f"Let PodDisruptionBudget `{budget.name}` allow one eviction at a time."
         old = "minAvailable" if "minAvailable" in budget.block("spec") else None
-        if has_capacity:  # Otherwise it would allow the eviction of the only pod.
+        if has_capacity:  # Otherwise the PodDisruptionBudget would let the only pod be evicted.
             path = ("spec", "maxUnavailable")
             draft.changes.append(Change(budget, path, remedy.max_unavailable, summary, old))
         else:
-            draft.leave(cause, remedy.text)
+            draft.leave_to_user(cause, remedy.text)
 
 
-def _probe(draft: Draft, cause: str, remedy: r.ReadinessProbe) -> None:
+def _probe(draft: Draft, cause: str, remedy: ReadinessProbe) -> None:
     plan, container = draft.plan, draft.plan.written.container(remedy.container)
     at, present = (*container.path, "readinessProbe"), container.readiness
     port = server_port(plan.roles, plan.port) or plan.port.target_port or plan.port.port
@@ -58,13 +59,13 @@ def _probe(draft: Draft, cause: str, remedy: r.ReadinessProbe) -> None:
         if 2 * draft.run.normal_latency > draft.workload.count(*at, "timeoutSeconds", default=1):
             draft.change((*at, "timeoutSeconds"), timeout, f"Gave that probe {timeout} s.")
     elif present:
-        draft.leave(cause, remedy.text)
+        draft.leave_to_user(cause, remedy.text)
     else:
         probe = {"tcpSocket": {"port": port}, "periodSeconds": _PROBE_PERIOD}
         draft.change(at, probe, f"Gave `{container.name}` a readiness probe of its port.")
 
 
-def _obstacle(draft: Draft, remedy: r.KeepCapacity) -> str:
+def _obstacle(draft: Draft, remedy: KeepCapacity) -> str:
     """Why an old pod and a new one may be unable to run side by side, which no rehearsal shows."""
     workload = draft.workload
     if remedy.by == "replicas":
@@ -73,9 +74,8 @@ def _obstacle(draft: Draft, remedy: r.KeepCapacity) -> str:
         if workload.get("spec", "volumeClaimTemplates"):
             return "A new replica gets an empty volume: first make sure that the app replicates."
     if workload.kind == "DaemonSet":
-        ports = (
-            p for c in workload.entries(*POD, "containers") for p in workload.entries(*c, "ports")
-        )
+        containers = workload.entries(*POD, "containers")
+        ports = (port for container in containers for port in workload.entries(*container, "ports"))
         if workload.get(*POD, "hostNetwork") or any(workload.get(*p, "hostPort") for p in ports):
             return "First give up the host's ports, which two pods of a node cannot share."
     elif any(workload.get(*v, "persistentVolumeClaim") for v in workload.entries(*POD, "volumes")):
@@ -84,7 +84,7 @@ def _obstacle(draft: Draft, remedy: r.KeepCapacity) -> str:
 
 
 def _second_replica(draft: Draft) -> None:
-    if draft.plan.size.declared == 1:  # Beyond two, the number is a matter of cost.
+    if draft.plan.size.declared == 1:  # More than two replicas is the user's decision on cost.
         draft.change(("spec", "replicas"), 2, "Raised replicas from 1 to 2.")
 
 

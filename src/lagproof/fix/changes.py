@@ -10,8 +10,8 @@ class Change(NamedTuple):
     document: Document
     path: FieldPath
     value: Any
-    summary: str  # Quotes no command, since that may hold a secret.
-    replacing: str | None = None  # A sibling field that it replaces.
+    summary: str  # Never quotes a command, which may hold a secret.
+    replacing: str | None = None  # A sibling field to remove in favour of this one.
 
 
 def patch(before: Document, after: Document) -> dict[str, Any]:

@@ -18,13 +18,13 @@ from lagproof.manifest.editing import Encoding, locate, put
 from lagproof.manifest.files import STDIN, display_name, objects_in, read_files
 from lagproof.recording.files import replace_file
 
-_PIPED = "rendered.yaml"
+_STDIN_COPY = "rendered.yaml"
 _PATCHES = "patches"  # kubectl and lagproof read no subfolder, so the folder stays applicable.
 _PATCH_HEADER = "# Written by `lagproof rehearse --fix`.\n"
 _RENDERED = re.compile(
     r"^# Source: |helm\.sh/chart|managed-by\W+(Helm|kustomize)|config\.kubernetes\.io/origin", re.M
 )
-_LONG_LINE = 160
+_LONG_LINE = 160  # Characters. The diff shows only the changed fields of a longer line.
 
 
 @dataclass
@@ -45,9 +45,10 @@ class Copies:
         self._folder = Path(folder)
         read = read_files(paths)
         self._inputs = [*filter(None, (_identity(name) for name, _, _ in read))]
-        read = [each for each in read if each[2]]
+        read = [(name, data, objects) for name, data, objects in read if objects]
+        copies = _names([name for name, _, _ in read])
         self._files = []
-        for (name, data, objects), copy in zip(read, _names([e[0] for e in read]), strict=True):
+        for (name, data, objects), copy in zip(read, copies, strict=True):
             encoding = Encoding.of(data)
             text, place = encoding.decode(data), self._folder / copy
             piped = _is_piped(name)
@@ -64,7 +65,7 @@ class Copies:
         return [display_name(str(file.copy)) for file in self._files]
 
     def apply(self, changes: Sequence[Change]) -> None:
-        """Applies all, or none and raises `EditError`: some changes do harm without the others."""
+        """Applies every change, or none and raises `EditError`: some do harm without the rest."""
         texts: dict[int, str] = {}
         for index, file in enumerate(self._files):
             for change in (each for each in changes if each.document in file.edited):
@@ -83,7 +84,7 @@ class Copies:
             file.edited = [*objects_in(str(file.copy), file.copy.read_bytes())]
 
     def save_patches(self) -> list[str]:
-        """For files that a tool rendered, where the change belongs in that tool's sources."""
+        """Writes patches for files that Helm or kustomize rendered, and returns their paths."""
         written = []
         for file in self._files:
             if file.piped or _RENDERED.search(file.original):
@@ -96,7 +97,7 @@ class Copies:
         return written
 
     def diff(self, mask: Callable[[str], str]) -> str:
-        """With no lines of context, which could be anything, such as another object's password."""
+        """A diff with no lines of context, since those could hold another object's password."""
         lines = []
         for file in (each for each in self._files if each.text != each.original):
             lines += [f"--- {display_name(file.name)}", f"+++ {display_name(str(file.copy))}"]
@@ -110,7 +111,7 @@ class Copies:
         return "".join(f"{line}\n" for line in lines)
 
     def _patch_path(self, stem: str) -> Path:
-        """An overlay may keep a patch of its own under this very name."""
+        """A path that replaces no patch of the user's: an overlay may have one of this name."""
         names = chain([f"{stem}.yaml"], (f"{stem}-{number}.yaml" for number in count(2)))
         return next(filter(_is_free, (self._folder / _PATCHES / name for name in names)))
 
@@ -135,7 +136,7 @@ class Copies:
 
 
 def _identity(name: str) -> tuple[int, int] | None:
-    """Standard input may be redirected from a file too."""
+    """A file's device and inode. Standard input may be redirected from a file too."""
     try:
         found = os.stat(sys.stdin.fileno() if name == STDIN else name)
     except OSError:
@@ -156,7 +157,7 @@ def _is_piped(name: str) -> bool:
 
 def _names(files: Sequence[str]) -> list[str]:
     """Each file's own name. Files of the same name are told apart by a number."""
-    names = [_PIPED if _is_piped(file) else os.path.basename(file) for file in files]
+    names = [_STDIN_COPY if _is_piped(file) else os.path.basename(file) for file in files]
     seen: Counter[str] = Counter()
     taken = {name.lower() for name in names}  # Some file systems ignore case.
     for index, name in enumerate(names):
@@ -171,11 +172,10 @@ def _names(files: Sequence[str]) -> list[str]:
 
 
 def _range(start: int, end: int) -> str:
-    return (
-        f"{start + 1}"
-        if end == start + 1
-        else f"{start + 1 if end > start else start},{end - start}"
-    )
+    """A range of lines, as the header of a hunk in a unified diff writes it."""
+    if end == start + 1:
+        return f"{start + 1}"
+    return f"{start + 1 if end > start else start},{end - start}"
 
 
 def _shortened(old: str, new: str) -> tuple[list[str], list[str]]:

@@ -22,7 +22,7 @@ class Draft:
     diagnosis: Diagnosis
     plan: Plan
     options: Options
-    findings: list[Finding]  # Those to fix.
+    findings: list[Finding]  # The findings to fix in this round.
     changes: list[Change] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
 
@@ -35,7 +35,7 @@ class Draft:
         return self.plan.selection.workload
 
     def remedies(self, kind: type[R]) -> Iterator[tuple[str, R]]:
-        """Each of this kind once, with the cause that first asked for it."""
+        """Each distinct remedy of this kind, with the cause that first asked for it."""
         causes: dict[R, str] = {}
         for finding in self.findings:
             for remedy in finding.remedies:
@@ -49,7 +49,7 @@ class Draft:
         if self.workload.get(*path) != value:
             self.changes.append(Change(self.workload, path, value, summary, replacing))
 
-    def leave(self, cause: str, text: str, code: str = "") -> None:
+    def leave_to_user(self, cause: str, text: str, code: str = "") -> None:
         """Leaves a change of the manifest to the user."""
         self.steps.append(Step(cause, "manifest", text, code))
 

@@ -4,8 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lagproof.diagnose import Diagnosis, Finding
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.check import check
+from lagproof.diagnose.remedies import (
+    AppChange,
+    GracePeriod,
+    Investigate,
+    ManifestChange,
+    PreStopSleep,
+    Remedy,
+    ServerSetting,
+    StopSignal,
+)
 from lagproof.fix.availability import edit_availability
 from lagproof.fix.copies import Copies
 from lagproof.fix.draft import Draft
@@ -19,8 +28,8 @@ from lagproof.report.fix import FixResult, Step
 
 _ROUNDS = 3
 _HELPED = 0.75  # Counts vary by chance, so an edit has helped only if it left less than this share.
-_SIZED = (r.PreStopSleep, r.GracePeriod)  # The remedies that could be repeated with larger values.
-Tried = dict[tuple[str, type[r.Remedy]], int]  # For each cause and kind of remedy, the loss before.
+_SIZED = (PreStopSleep, GracePeriod)  # The remedies that could be repeated with larger values.
+Tried = dict[tuple[str, type[Remedy]], int]  # For each cause and kind of remedy, the loss before.
 
 
 def fix(
@@ -38,9 +47,9 @@ def fix(
     for rounds_left in range(_ROUNDS, -1, -1):
         findings = _to_fix(diagnosis, edited=bool(changes))
         if changes and diagnosis.verdict == "pass":
-            # `check` must not object to an edit: to a cause that was edited, or to a new one.
-            unrelated = known - {cause for cause, _ in tried} | {f.cause for f in findings}
-            findings += (f for f in _check(last.plan, diagnosis) if f.cause not in unrelated)
+            # `check` must find neither a cause that was edited nor one that the edits brought in.
+            skip = (known - {cause for cause, _ in tried}) | {each.cause for each in findings}
+            findings += (each for each in _check(last.plan, diagnosis) if each.cause not in skip)
         draft = _propose(Draft(diagnosis, last.plan, options, findings), tried)
         steps = draft.steps
         if not draft.changes:
@@ -51,7 +60,8 @@ def fix(
             copies.apply(draft.changes)
         except EditError as error:
             steps = [
-                Step(f.cause, "manifest", f"{f.fix} Not done here: {error}.") for f in findings
+                Step(each.cause, "manifest", f"{each.fix} Not done here: {error}.")
+                for each in findings
             ]
             break
         changes += (change.summary for change in draft.changes)
@@ -83,26 +93,30 @@ def _to_fix(diagnosis: Diagnosis, *, edited: bool) -> list[Finding]:
 
 
 def _check(plan: Plan, diagnosis: Diagnosis) -> list[Finding]:
-    """What `check --strict` would fail on. Where it offers a choice, its edit is taken."""
+    """What `check --strict` would fail on. An edit is preferred to a setting of the server."""
     workload, relations = plan.selection.workload, plan.selection.relations
     related = (*plan.selection.services, *plan.selection.budgets, relations.autoscaler(workload))
     result = check([workload, *filter(None, related)], worst_lag=diagnosis.run.worst_lag)
     return [
-        replace(each, remedies=[x for x in each.remedies if not isinstance(x, r.ServerSetting)])
+        replace(each, remedies=_without_server_settings(each.remedies))
         for each in result.findings
         if each.severity != "note" and each.cause not in diagnosis.ignored
     ]
+
+
+def _without_server_settings(remedies: Sequence[Remedy]) -> list[Remedy]:
+    return [remedy for remedy in remedies if not isinstance(remedy, ServerSetting)]
 
 
 def _propose(draft: Draft, tried: Tried) -> Draft:
     draft.findings = [_without_failed_remedies(each, draft, tried) for each in draft.findings]
     edit_shutdown(draft)
     edit_availability(draft)
-    for cause, remedy in draft.remedies(r.Remedy):
-        if isinstance(remedy, r.AppChange | r.ServerSetting):
+    for cause, remedy in draft.remedies(Remedy):
+        if isinstance(remedy, AppChange | ServerSetting):
             draft.leave_to_app(cause, remedy)
-        elif isinstance(remedy, r.StopSignal | r.ManifestChange | r.Investigate):
-            draft.leave(cause, remedy.text)
+        elif isinstance(remedy, StopSignal | ManifestChange | Investigate):
+            draft.leave_to_user(cause, remedy.text)
     return draft
 
 
@@ -116,5 +130,5 @@ def _without_failed_remedies(finding: Finding, draft: Draft, tried: Tried) -> Fi
             tried[key] = lost
         else:
             text = f"An edit of this kind did not help, so it was not repeated. {remedy.text}"
-            draft.leave(finding.cause, text)
+            draft.leave_to_user(finding.cause, text)
     return replace(finding, remedies=kept)

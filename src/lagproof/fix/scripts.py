@@ -16,7 +16,7 @@ _SHELL_STILL_NEEDED = re.compile(
 )
 _NO_SERVER = re.compile(r"(?:echo|printf|sleep|rm|touch|cat|kill|curl|logger|exit)(?!\S)")
 _NO_PROGRAM = re.compile(r"(?:\.|source|eval|time|command|!)(?!\S)")  # `exec` would not find it.
-_IDLE_END = re.compile(r"(?:\s*(?:;|&&|\n)\s*(?:true|:|exit(?: 0| \$\?)?))*[\s;]*$")
+_TRAILING_NO_OPS = re.compile(r"(?:\s*(?:;|&&|\n)\s*(?:true|:|exit(?: 0| \$\?)?))*[\s;]*$")
 
 
 class Word(NamedTuple):
@@ -34,7 +34,7 @@ def script_in(argv: Sequence[str]) -> Word | None:
 
 
 def plain_sleep(argv: Sequence[str]) -> float | None:
-    """Its seconds, if the command does nothing but sleep."""
+    """The seconds that the command sleeps, if it does nothing else."""
     script = script_in(argv)
     line = script.text if script else " ".join(argv)
     found = re.fullmatch(rf"\s*(?:exec )?(?:[\w/]*/)?sleep +{_SECONDS}\s*", line)
@@ -64,13 +64,10 @@ def with_exec(argv: Sequence[str]) -> Word | None:
     bare = _QUOTED.sub(
         lambda m: (" " if m[0].startswith(("#", "\\\n")) else "_") * len(m[0]), script.text
     )
-    bare = _IDLE_END.sub("", re.sub(r"\$\(\w+\)|\$\{\w+\}", lambda m: "_" * len(m[0]), bare))
+    bare = _TRAILING_NO_OPS.sub("", re.sub(r"\$\(\w+\)|\$\{\w+\}", lambda m: "_" * len(m[0]), bare))
     last = re.search(rf"{_COMMAND}((?:(?!&&)[^;\n])+)$", bare)
-    if (
-        last is None
-        or _SHELL_STILL_NEEDED.search(bare)
-        or _NO_SERVER.match(last[1])
-        or _NO_PROGRAM.match(last[1])
-    ):
+    if last is None or _SHELL_STILL_NEEDED.search(bare):
+        return None
+    if _NO_SERVER.match(last[1]) or _NO_PROGRAM.match(last[1]):
         return None
     return Word(script.at, f"{script.text[: last.start(1)]}exec {script.text[last.start(1) :]}")

@@ -2,29 +2,31 @@
 
 import math
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.advisor import grace_for
+from lagproof.diagnose.remedies import ExecServer, GracePeriod, PreStopSleep
 from lagproof.diagnose.run import NEVER
 from lagproof.fix import scripts
 from lagproof.fix.draft import Draft
 from lagproof.manifest.relations import POD
 from lagproof.recording.facts import HookRan
 
-_SLEEP_ACTION = (1, 30)  # The first Kubernetes that has it switched on.
+_SLEEP_ACTION = (1, 30)  # The first Kubernetes version with the preStop sleep action on by default.
 
 
 def edit_shutdown(draft: Draft) -> None:
     run = draft.run
     waits = {name: _delay(draft, name, *wanted) for name, wanted in _wanted_sleeps(draft).items()}
-    for cause, remedy in draft.remedies(r.ExecServer):
+    for cause, remedy in draft.remedies(ExecServer):
         # An ignored signal may be all that keeps the pod serving, so `exec` needs the sleep too.
         if waits.get(remedy.container, 0) is None:
-            draft.leave(cause, "Once there is a preStop wait, start the server with `exec`.")
+            draft.leave_to_user(
+                cause, "Once there is a preStop wait, start the server with `exec`."
+            )
         else:
             _exec_server(draft, cause, remedy)
     needed = [draft.diagnosis.evidence.advisor.grace_after(wait) for wait in waits.values() if wait]
     if None not in waits.values():
-        needed += (remedy.seconds for _, remedy in draft.remedies(r.GracePeriod))
+        needed += (remedy.seconds for _, remedy in draft.remedies(GracePeriod))
     if (grace := max(needed, default=0)) > run.workload.grace:
         summary = f"Raised terminationGracePeriodSeconds from {run.workload.grace} to {grace}."
         draft.change((*POD, "terminationGracePeriodSeconds"), grace, summary)
@@ -34,7 +36,7 @@ def _wanted_sleeps(draft: Draft) -> dict[str, tuple[int, str]]:
     """For each container that is stopped too soon, the seconds to wait and the cause."""
     run, roles = draft.run, draft.plan.roles
     wanted: dict[str, tuple[int, str]] = {}
-    for cause, sleep in draft.remedies(r.PreStopSleep):
+    for cause, sleep in draft.remedies(PreStopSleep):
         wanted[sleep.container] = max((sleep.seconds, cause), wanted.get(sleep.container, (0, "")))
     if roles.server.name in wanted:
         # A proxy in front, and any container that stopped too soon, must outlive the server.
@@ -80,7 +82,7 @@ def _delay(draft: Draft, name: str, seconds: int, cause: str) -> float | None:
     else:
         text = f"The {action} hook of `{name}` does work of its own, so it was left alone. "
         text += "Correct it, and make" if failed else "Make"
-        draft.leave(cause, f"{text} it wait {seconds} s before anything else.")
+        draft.leave_to_user(cause, f"{text} it wait {seconds} s before anything else.")
         return None
     return seconds
 
@@ -94,10 +96,12 @@ def _leave_exec_sleep(draft: Draft, cause: str, name: str, wait: int, *, failed:
     )
     if (grace := draft.diagnosis.evidence.advisor.grace_after(wait)) > draft.run.workload.grace:
         text += f" Raise terminationGracePeriodSeconds to {grace}."
-    draft.leave(cause, text, f'lifecycle:\n  preStop:\n    exec:\n      command: [sleep, "{wait}"]')
+    draft.leave_to_user(
+        cause, text, f'lifecycle:\n  preStop:\n    exec:\n      command: [sleep, "{wait}"]'
+    )
 
 
-def _exec_server(draft: Draft, cause: str, remedy: r.ExecServer) -> None:
+def _exec_server(draft: Draft, cause: str, remedy: ExecServer) -> None:
     container = draft.plan.written.container(remedy.container)
     paths = [*container.entries("command"), *container.entries("args")]
     rehearsed = [*draft.plan.container.command, *draft.plan.container.args]
@@ -108,6 +112,6 @@ def _exec_server(draft: Draft, cause: str, remedy: r.ExecServer) -> None:
         summary = f"Put `exec` before the server in `{container.name}`, so that it gets the signal."
         draft.change(paths[word.at], word.text, summary)
     elif scripts.script_in(rehearsed) or draft.diagnosis.evidence.advisor.server.is_launcher:
-        draft.leave(cause, remedy.text)
+        draft.leave_to_user(cause, remedy.text)
     else:  # The shell runs a script file, which is part of the app.
         draft.leave_to_app(cause, remedy)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-# Each has a module in `causes`.
+# Each cause has a module in `causes`.
 CauseName = Literal[
     "stale-route",
     "stale-connection",

@@ -4,19 +4,21 @@ from lagproof.diagnose.attribution import CauseName
 from lagproof.diagnose.run import EXIT_NOTICE, Container, Pod, Run
 from lagproof.recording.facts import INGRESS, Request
 
-# If a connection closes this soon after a write, the two crossed and the request never ran.
+# All times are in seconds. If a connection closes this soon after a write, the close and the write
+# crossed on the wire, and the request never ran.
 CROSSING = 0.01
-_FORWARDED = 0.05  # An engine's port forwarder usually passes a refusal on within this time.
+_FORWARDER_DELAY = 0.05  # An engine's port forwarder usually passes a refusal on this fast.
 QUEUED = 0.25  # A request that takes this much more than twice the normal latency was queued.
-_BUSY = (429, 503)
-_OUTLIVED = 0.05  # Containers that are signalled together may exit this far apart by chance.
+_BUSY_STATUSES = (429, 503)
+_EXIT_JITTER = 0.05  # Containers that are signalled together may exit this far apart by chance.
 
 
 def cause_of(request: Request, run: Run) -> CauseName:
     if request.ended < run.rollout:
         return "baseline"
     if request.pod is None:
-        crashed = (p for p in run.pods.values() if p.crash and p.crash.at <= request.at < p.deleted)
+        pods = run.pods.values()
+        crashed = (pod.crash.at <= request.at < pod.deleted for pod in pods if pod.crash)
         return "container-crashed" if any(crashed) else "no-endpoints"
     pod = run.pods[request.pod]
     if pod.crash and pod.crash.at <= request.ended + EXIT_NOTICE:
@@ -45,16 +47,16 @@ def stopped_first(request: Request, pod: Pod, run: Run) -> str | None:
             request.at < pod.shutdown_started_at
             and request.status is None
             and abs(proxy.exited - request.ended) < EXIT_NOTICE
-            and pod.exited > proxy.exited + _OUTLIVED
+            and pod.exited > proxy.exited + _EXIT_JITTER
         )
         if abandoned or _stopped_before_server(proxy, pod, request):
             return run.workload.proxy_container
-    # If a container that it calls has stopped, such as a database proxy, the server answers 5xx.
+    # The server answers 5xx if a container that it calls, such as a database proxy, has stopped.
     if (request.status or 0) >= 500:
         stopped = [
-            (c.shutdown_started_at, n)
-            for n, c in pod.others.items()
-            if _stopped_before_server(c, pod, request)
+            (other.shutdown_started_at, name)
+            for name, other in pod.others.items()
+            if _stopped_before_server(other, pod, request)
         ]
         # The server's own preStop hook may have made it answer 503.
         if stopped and (request.status != 503 or request.ended < pod.shutdown_started_at):
@@ -76,7 +78,7 @@ def _on_stopping_pod(request: Request, pod: Pod, run: Run) -> CauseName:
     after_shutdown = request.at >= shutdown_started_at - (CROSSING if proxy_answered else 0)
     waited = request.unread or request.outcome == "timeout"
     if waited and not after_shutdown and _had_queue(pod, run) and _was_short_of_pods(request, run):
-        return "overload"  # With enough pods, it would have been served before the stop.
+        return "overload"  # With enough pods, the request would have been served before the stop.
     if not request.reused and _was_turned_away(request, pod, run, after_shutdown=after_shutdown):
         return _misrouted(request, run)
     if request.at <= pod.killed <= request.ended and (request.status is None or proxy_answered):
@@ -86,7 +88,7 @@ def _on_stopping_pod(request: Request, pod: Pod, run: Run) -> CauseName:
         if request.unread or (after_shutdown and (brief or _declined(request, run))):
             # An ingress closes its connections to a pod when it drops that pod's route.
             return _misrouted(request, run) if request.view == INGRESS else "stale-connection"
-    elif request.unread:  # It was still in the listener's queue.
+    elif request.unread:  # The connection was still in the listener's accept queue.
         return _misrouted(request, run)
     if request.status is not None and request.status < 500:
         return "unexplained"
@@ -117,7 +119,7 @@ def _was_turned_away(request: Request, pod: Pod, run: Run, *, after_shutdown: bo
 
 
 def _ran_until_exit(request: Request, pod: Pod) -> bool:
-    lasted = request.ended - request.at > _FORWARDED
+    lasted = request.ended - request.at > _FORWARDER_DELAY
     return lasted and request.at < pod.exited < request.ended + EXIT_NOTICE
 
 
@@ -132,11 +134,13 @@ def _proxy_answered(request: Request, run: Run) -> bool:
 
 def _had_queue(pod: Pod, run: Run) -> bool:
     limit = 2 * run.normal_latency + QUEUED
-    return any(min(r.ended, pod.shutdown_started_at) - r.at > limit for r in pod.requests)
+    return any(
+        min(request.ended, pod.shutdown_started_at) - request.at > limit for request in pod.requests
+    )
 
 
 def _suggests_overload(request: Request) -> bool:
-    return request.outcome == "timeout" or request.status in _BUSY
+    return request.outcome == "timeout" or request.status in _BUSY_STATUSES
 
 
 def _was_short_of_pods(request: Request, run: Run) -> bool:

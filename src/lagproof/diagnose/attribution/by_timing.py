@@ -18,12 +18,12 @@ from lagproof.recording import facts as f
 
 Window = tuple[float, float]
 
-_SLACK = 0.25  # A node may learn of a change this much sooner than we do.
-_ROUTED = 5  # A Ready pod is taken to get its first traffic within this long.
-_RAN = 0.25  # A gateway that takes longer to report a failure had been waiting for the pod.
-_PAUSE = 2  # A burst of losses is over after this long with none, or longer under a thin load.
-_SIGKILL = 137
-_GATEWAY = (502, 503, 504)
+_WATCH_SKEW = 0.25  # A node may learn of a change this many seconds before lagproof does.
+_ROUTING_TIME = 5  # A Ready pod is assumed to get its first traffic within this many seconds.
+_GATEWAY_WAIT = 0.25  # A gateway that takes more seconds to fail had been waiting for the pod.
+_BURST_GAP = 2  # Seconds with no loss that end a burst of losses; more under a light load.
+_KILLED_CODE = 137  # The exit code after SIGKILL.
+_GATEWAY_STATUSES = (502, 503, 504)
 
 
 class Stop(NamedTuple):
@@ -40,7 +40,7 @@ class Stop(NamedTuple):
         ended = pod.first(f.ExitSeen, since=pod.deleted)
         latest = ended.at if ended else pod.when(f.AddressRemoved)
         deadline = pod.deleted + grace
-        killed = ended and ended.code == _SIGKILL and ended.reason != "OOMKilled"
+        killed = ended and ended.code == _KILLED_CODE and ended.reason != "OOMKilled"
         # A sleep leaves the process alone. Any other hook may stop it, or fail at once.
         earliest = pod.deleted + min(workload.sleep or 0, grace)
         return cls(pod, earliest, latest, deadline if killed and latest > deadline - 1 else NEVER)
@@ -56,7 +56,7 @@ class TimingAttribution:
         self.losses: defaultdict[CauseName, list[f.Request]] = defaultdict(list)
         self._lost = [request for request in run.requests if request.lost]
         self._burst: dict[CauseName, float] = {}  # When each cause last fitted a loss.
-        fits = [self._fitting(request) for request in self._lost]
+        fits = [self._fitting_causes(request) for request in self._lost]
         ruled_out = self._ruled_out(fits)
         for request, causes in zip(self._lost, fits, strict=True):
             left = [cause for cause in causes if cause not in ruled_out] or causes
@@ -74,30 +74,29 @@ class TimingAttribution:
         yield "killed-at-deadline", ((stop.deadline, stop.latest) for stop in self.killed)
         stop_early = self.containers_without_hook and run.workload.sleep
         yield "sidecar-stopped-first", ((s.pod.deleted, s.earliest) for s in stops if stop_early)
-        yield "not-ready", filter(None, map(self._arrival, run.pods.values()))
+        yield "not-ready", filter(None, map(self._warm_up_window, run.pods.values()))
         changes = zip(run.ready.times, [*run.ready.times[1:], NEVER], run.ready.values, strict=True)
-        yield "no-endpoints", ((a, b) for a, b, ready in changes if not ready and a > -NEVER)
+        yield "no-endpoints", ((at, end) for at, end, ready in changes if not ready and at > -NEVER)
 
-    def _arrival(self, pod: Pod) -> Window | None:
+    def _warm_up_window(self, pod: Pod) -> Window | None:
         ready = pod.when(f.ReadinessChanged)
         if pod.added < self.run.rollout or ready == NEVER:
             return None
-        return (
-            pod.added if self.run.workload.locations.publishes_unready else ready,
-            ready + _ROUTED,
-        )
+        routable = pod.added if self.run.workload.locations.publishes_unready else ready
+        return routable, ready + _ROUTING_TIME
 
     @cached_property
     def containers_without_hook(self) -> list[str]:
-        """These are signalled at the deletion, however long the server's hook takes."""
+        """The containers that are signalled at the deletion, whatever the server's hook does."""
         return [c.name for c in self.run.workload.others if not (c.native or c.pre_stop)]
 
     @cached_property
     def signal_was_ignored(self) -> bool:
         """Whether a pod was killed although it had had time to finish every request."""
         run = self.run
+        streams_held = any(request.held for request in run.requests)
         # After a hook other than a sleep, the time of the signal is unknown.
-        if run.workload.pre_stop not in (None, "sleep") or any(r.held for r in run.requests):
+        if run.workload.pre_stop not in (None, "sleep") or streams_held:
             return False
         return any(s.deadline - s.earliest > run.longest_request + MARGIN for s in self.killed)
 
@@ -115,22 +114,26 @@ class TimingAttribution:
 
     def _is_near_crash(self, request: f.Request) -> bool:
         """The API shows a crash a second or two late, and routes follow later still."""
-        return any(request.at - _ROUTED <= c.at <= request.ended + _PAUSE for c in self.crashes)
+        return any(
+            request.at - _ROUTING_TIME <= c.at <= request.ended + _BURST_GAP for c in self.crashes
+        )
 
     def within(self, cause: CauseName, at: float) -> bool:
-        return any(start - _SLACK <= at <= end + _SLACK for start, end in self.windows[cause])
+        return any(
+            start - _WATCH_SKEW <= at <= end + _WATCH_SKEW for start, end in self.windows[cause]
+        )
 
     def _in_window(self, cause: CauseName, request: f.Request) -> bool:
-        """Whether it was sent in the cause's window, or waited unread in a queue until then."""
+        """Whether the request was sent in the cause's window, or waited unread until then."""
         waited = request.unread or request.outcome == "refused"
         return self.within(cause, request.at) or (waited and self.within(cause, request.ended))
 
-    def _fitting(self, request: f.Request) -> list[CauseName]:
+    def _fitting_causes(self, request: f.Request) -> list[CauseName]:
         if request.ended < self.run.rollout:
             return ["baseline"]
         if self._is_near_crash(request):
             return ["container-crashed"]
-        if (request.status or 500) < 500:
+        if request.status and request.status < 500:
             return ["overload"] if request.status == 429 and self._overloaded(request) else []
         if request.outcome == "cut":
             return ["stream-cut"] if self.within("stream-cut", request.at) else []
@@ -151,13 +154,13 @@ class TimingAttribution:
         if self._in_outage(request):
             return ["no-endpoints"]
         causes: list[CauseName] = []
-        if self._lasts("stale-route", request):
+        if self._in_burst("stale-route", request):
             causes.append("stale-route")
         # A new pod refuses a connection. Only a removed pod's address leaves it to time out.
         possible = request.outcome != "timeout" and not self.still_failing
         # Any probe may pass on a pod that answers the real request with an error.
         suspect = self._probe_allows(request) or (request.status is not None and not causes)
-        if possible and suspect and self._lasts("not-ready", request):
+        if possible and suspect and self._in_burst("not-ready", request):
             causes.append("not-ready")
         return causes
 
@@ -167,10 +170,10 @@ class TimingAttribution:
         causes = self._of_refusal(request)
         if causes == ["no-endpoints"]:
             return causes
-        if request.status not in _GATEWAY:  # The server itself answered, so it had accepted.
+        if request.status not in _GATEWAY_STATUSES:  # The server answered, so it had accepted.
             causes = [cause for cause in causes if cause != "stale-route"]
             return causes + self._of_cut(request)
-        if request.status != 504 and request.ended - request.at > _RAN:
+        if request.status != 504 and request.ended - request.at > _GATEWAY_WAIT:
             return causes + self._of_cut(request)
         if request.status == 503 and request.reused and "stale-route" in causes:
             causes.append("stale-connection")  # Pooled connections outlive the route.
@@ -194,9 +197,9 @@ class TimingAttribution:
             return True
         return workload.readiness == "tcpSocket" and request.status is not None
 
-    def _lasts(self, cause: CauseName, request: f.Request) -> bool:
+    def _in_burst(self, cause: CauseName, request: f.Request) -> bool:
         """How long routes lag or a pod warms up is unknown, so a burst may outlast its window."""
-        goes_on = request.at - self._burst.get(cause, -NEVER) <= self._pause
+        goes_on = request.at - self._burst.get(cause, -NEVER) <= self._burst_gap
         if fits := self._in_window(cause, request) or (goes_on and not self.still_failing):
             self._burst[cause] = request.at
         return fits
@@ -207,7 +210,9 @@ class TimingAttribution:
 
     @cached_property
     def _outages(self) -> list[Window]:
-        served = [r.at for r in self.run.requests if not r.lost and not r.reused]
+        served = [
+            request.at for request in self.run.requests if not request.lost and not request.reused
+        ]
         return [
             (start, next((at for at in served if at >= end), end))
             for start, end in self.windows["no-endpoints"]
@@ -222,7 +227,7 @@ class TimingAttribution:
 
     @cached_property
     def _median_latency(self) -> dict[int, float]:
-        """Of the served requests that ended in each second."""
+        """For each second of the run, the median latency of the served requests that ended."""
         seconds = defaultdict(list)
         for request in self.run.requests:
             if not request.lost:
@@ -230,16 +235,19 @@ class TimingAttribution:
         return {second: statistics.median(each) for second, each in seconds.items()}
 
     @cached_property
-    def _pause(self) -> float:
+    def _burst_gap(self) -> float:
         """The time within which each single pod almost surely gets a request."""
         setup = self.run.setup
-        return max(_PAUSE, 5 * setup.workload.replicas * len(setup.clients) / setup.rate)
+        # A pod goes five mean intervals without a request less than 1% of the time.
+        return max(_BURST_GAP, 5 * setup.workload.replicas * len(setup.clients) / setup.rate)
 
     @cached_property
     def still_failing(self) -> bool:
         """Losses that go on until the run ends are not caused by a step of the rollout."""
         over = self.run.first(f.RunFinished)
-        return bool(over and self._lost and self.run.requests[-1].at - self._lost[-1].at < _PAUSE)
+        return bool(
+            over and self._lost and self.run.requests[-1].at - self._lost[-1].at < _BURST_GAP
+        )
 
     def _ruled_out(self, fits: list[list[CauseName]]) -> set[CauseName]:
         """Pods act alike, so a cause is ruled out if no loss fits it alone, and one of its

@@ -1,20 +1,22 @@
 """A request fails before the rollout has begun, so the rollout proves nothing."""
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import Investigate
 
 
 def _explain(evidence: RunEvidence, lost: Lost) -> Finding:
     setup = evidence.run.setup
     asked = ", ".join(sorted({setup.requests[request.target] for request in lost}))
     text = "See the pod's output, and lower --rate if the pods cannot carry it."
-    if any(x.detail == "gRPC UNIMPLEMENTED" for x in lost):  # The name of a gRPC status.
+    if any(request.detail == "gRPC UNIMPLEMENTED" for request in lost):  # gRPC's own status name.
         text = "Name a method that the server has, as in --client grpc=/shop.Orders/Get."
-    elif any(x.client in ("websocket", "sse") and x.status in (200, 403, 404) for x in lost):
+    elif any(
+        loss.client in ("websocket", "sse") and loss.status in (200, 403, 404) for loss in lost
+    ):
         text = "Give the stream's own path, as in --client websocket=/chat or --client sse=/events."
-    elif any(x.status and x.status < 500 for x in lost):
+    elif any(request.status and request.status < 500 for request in lost):
         text = (
             "Choose a request that succeeds, with --request, --header and --body, or allow this "
             "answer with --expect-status."
@@ -22,8 +24,8 @@ def _explain(evidence: RunEvidence, lost: Lost) -> Finding:
     elif setup.sandbox in ("namespaces", "container"):
         text += " If the app needs a database or the like on this machine, give --forward PORT."
     message = f"{asked} fails with no rollout as well."
-    return Finding(setup.workload.locations.container, message, [r.Investigate(text)])
+    return Finding(setup.workload.locations.container, message, [Investigate(text)])
 
 
 _SUMMARY = "The request fails with no rollout as well."
-CAUSE = Cause("baseline", _SUMMARY, 130, _explain, _explain, colour="#b09400")
+CAUSE = Cause("baseline", _SUMMARY, _explain, _explain, order=130, colour="#b09400")

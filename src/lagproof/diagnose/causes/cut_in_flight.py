@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.causes import Cause, signal_ignored
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding, error_if
+from lagproof.diagnose.remedies import AppChange, Remedy, StopSignal
 from lagproof.diagnose.run import NEVER
 from lagproof.recording import facts as f
 from lagproof.workload import images
 from lagproof.workload.model import Container
 
-_OUTWAIT = (
+_OR_SLEEP_LONGER = (
     "If you cannot change the app, make the preStop sleep longer than the slowest request. This "
     "does not help keep-alive clients. "
 )
@@ -36,7 +36,7 @@ def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding:
     return Finding(workload.locations.command, message, remedies)
 
 
-def _remedies(evidence: RunEvidence, lost: Lost, signal: str | None) -> list[r.Remedy]:
+def _remedies(evidence: RunEvidence, lost: Lost, signal: str | None) -> list[Remedy]:
     advisor, server = evidence.advisor, evidence.advisor.server
     if server.is_launcher or advisor.is_behind_shell:
         return [advisor.exec_server()]
@@ -46,15 +46,15 @@ def _remedies(evidence: RunEvidence, lost: Lost, signal: str | None) -> list[r.R
         "In the app: on the stop signal, stop accepting and let running requests finish; the "
         f"longest took {advisor.longest_request:.2f} s."
     )
-    change = r.AppChange(text, "finish-requests")
+    change = AppChange(text, "finish-requests")
     if any(request.reused for request in lost):
         return [change]
-    return [change, *advisor.delay(advisor.worst_lag + advisor.longest_request, _OUTWAIT)]
+    return [change, *advisor.delay(advisor.worst_lag + advisor.longest_request, _OR_SLEEP_LONGER)]
 
 
-def _stop_signal(signal: str) -> r.StopSignal:
+def _stop_signal(signal: str) -> StopSignal:
     text = f"Put `STOPSIGNAL {signal}` in the Dockerfile: on that signal the server drains."
-    return r.StopSignal(text, signal)
+    return StopSignal(text, signal)
 
 
 def _from_files(files: FileEvidence) -> Iterator[Finding]:
@@ -98,15 +98,12 @@ def _wrong_signal(container: Container) -> Iterator[Finding]:
     certain = container.launch.line.certain or signal == "SIGKILL"
     at, origin = container.launch.line.location, "the default"
     if container.text("lifecycle", "stopSignal"):
-        at, origin, certain = (
-            container.locate("lifecycle", "stopSignal"),
-            "lifecycle.stopSignal",
-            False,
-        )
+        at, origin = container.locate("lifecycle", "stopSignal"), "lifecycle.stopSignal"
+        certain = False
         text = (
             f"Set it to {remedy.signal}. It counts only where the ContainerStopSignals gate is on."
         )
-        remedy = r.StopSignal(text, remedy.signal)
+        remedy = StopSignal(text, remedy.signal)
     elif image and image.stop_signal:
         at, origin = f.SourceLocation(image.file, image.stop_signal.line), "STOPSIGNAL"
     elif signal != "SIGTERM":
@@ -121,4 +118,6 @@ def _wrong_signal(container: Container) -> Iterator[Finding]:
 
 
 _SUMMARY = "The stop signal ends requests that are still running."
-CAUSE = Cause("cut-in-flight", _SUMMARY, 20, _from_run, _from_cluster, _from_files, "#a23be0")
+CAUSE = Cause(
+    "cut-in-flight", _SUMMARY, _from_run, _from_cluster, _from_files, order=20, colour="#a23be0"
+)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import DisruptionBudget, KeepCapacity, ManifestChange, Remedy
 from lagproof.manifest import Document
 from lagproof.recording import facts as f
 from lagproof.workload.model import locate
@@ -15,18 +15,19 @@ from lagproof.workload.model import locate
 
 def _finding(at: f.SourceLocation, budgets: Sequence[str], replicas: int) -> Finding:
     names = " and ".join(f"`{name}`" for name in budgets)
-    remedies: list[r.Remedy]
+    remedies: list[Remedy]
     if len(budgets) > 1:
-        problem = f"s {names} select the same pods, and Kubernetes evicts no such pod"
-        remedies = [r.ManifestChange("Keep one PodDisruptionBudget for these pods.", "selector")]
+        kind = "PodDisruptionBudgets"
+        problem = "select the same pods, and Kubernetes evicts no such pod"
+        remedies = [ManifestChange("Keep one PodDisruptionBudget for these pods.", "selector")]
     else:
         pods = "the only pod is" if replicas == 1 else f"all {replicas} pods are"
-        problem = f" {names} allows no eviction even while {pods} healthy"
+        kind, problem = "PodDisruptionBudget", f"allows no eviction even while {pods} healthy"
         text = "Give the PodDisruptionBudget `maxUnavailable: 1` in place of its limit."
-        remedies = [r.DisruptionBudget(text, budgets[0])]
+        remedies = [DisruptionBudget(text, budgets[0])]
         if replicas == 1:
-            remedies.insert(0, r.KeepCapacity("Run two or more replicas.", "replicas"))
-    return Finding(at, f"PodDisruptionBudget{problem}, so a drain cannot end.", remedies, "error")
+            remedies.insert(0, KeepCapacity("Run two or more replicas.", "replicas"))
+    return Finding(at, f"{kind} {names} {problem}, so a drain cannot end.", remedies, "error")
 
 
 def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
@@ -44,7 +45,7 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
     for one, other in pairwise(budgets):
         if one.namespace == other.namespace or document.namespace:
             at = locate(other, "spec", "selector")
-            yield replace(_finding(at, [one.name, other.name], 0), about=other)
+            yield replace(_finding(at, [one.name, other.name], replicas=0), about=other)
             return
     for budget in budgets:
         yield from _allows_no_eviction(files, budget)
@@ -54,7 +55,7 @@ def _allows_no_eviction(files: FileEvidence, budget: Document) -> Iterator[Findi
     members = files.running(budget)
     field = "minAvailable" if budget.get("spec", "maxUnavailable") is None else "maxUnavailable"
     if members[0] is not files.workload.document or budget.get("spec", field) is None:
-        return  # It is reported once, with its first workload.
+        return  # A PodDisruptionBudget is reported once, with the first workload that it selects.
     if any(member.kind == "DaemonSet" for member in members):
         return  # The number of pods depends on the cluster.
 
@@ -64,12 +65,13 @@ def _allows_no_eviction(files: FileEvidence, budget: Document) -> Iterator[Findi
 
     fewest, most = map(sum, zip(*map(files.relations.replicas, members), strict=True))
     if not allows(fewest):
-        finding = replace(
-            _finding(locate(budget, "spec", field), [budget.name], fewest), about=budget
-        )
+        at = locate(budget, "spec", field)
+        finding = replace(_finding(at, [budget.name], fewest), about=budget)
         until = f"{finding.message} That lasts until the autoscaler adds pods."
         yield replace(finding, severity="warning", message=until) if allows(most) else finding
 
 
 _SUMMARY = "A PodDisruptionBudget allows no eviction."
-CAUSE = Cause("drain-blocked", _SUMMARY, 120, _from_run, None, _from_files, shows_without_loss=True)
+CAUSE = Cause(
+    "drain-blocked", _SUMMARY, _from_run, from_files=_from_files, order=120, shows_without_loss=True
+)

@@ -3,22 +3,24 @@
 import math
 from collections.abc import Iterator
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.advisor import MARGIN, sleep_for
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import AppChange, Remedy, ServerSetting
 from lagproof.diagnose.run import KUBELET_MINIMUM_GRACE
 from lagproof.manifest.relations import POD
 from lagproof.workload.command_lines import quoted_program
 from lagproof.workload.model import locate
 
-_IGNORED = " It had not acted on the stop signal, so a longer grace period only delays the cut."
-_HELD = (
+_SIGNAL_IGNORED = (
+    " It had not acted on the stop signal, so a longer grace period only delays the cut."
+)
+_CONNECTIONS_HELD = (
     " Clients kept sending on connections that the server never closed, so a longer grace period "
     "only delays the cut."
 )
-_CLOSE_CONNECTIONS = r.AppChange(
+_CLOSE_CONNECTIONS = AppChange(
     "In the app: after the stop signal, answer with `Connection: close`, so that busy kept-alive "
     "connections end.",
     "announce-close",
@@ -27,9 +29,8 @@ _CLOSE_CONNECTIONS = r.AppChange(
 
 def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
     run, advisor, at = evidence.run, evidence.advisor, evidence.run.workload.locations.grace
-    in_use = [
-        p for p in run.deleted_pods if p.killed_with_connections_open and not p.ignored_signal
-    ]
+    killed_in_use = (pod for pod in run.deleted_pods if pod.killed_with_connections_open)
+    in_use = [pod for pod in killed_in_use if not pod.ignored_signal]
     pod = next(iter(run.pods_of(lost) or in_use), None)
     if pod is None:
         return None
@@ -43,15 +44,15 @@ def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
     if hook >= 1:
         message += f" preStop had used {hook:.0f} s of the {run.workload.grace} s grace period."
     if not overran and any(each.ignored_signal for each in run.deleted_pods):
-        return Finding(at, message + _IGNORED, [advisor.act_on_signal()])
+        return Finding(at, message + _SIGNAL_IGNORED, [advisor.act_on_signal()])
     if pod in in_use and pod.killed - pod.signalled > run.longest_request + MARGIN:
-        return Finding(at, message + _HELD, [advisor.app_change(_CLOSE_CONNECTIONS)], measured=True)
+        return Finding(
+            at, message + _CONNECTIONS_HELD, [advisor.app_change(_CLOSE_CONNECTIONS)], measured=True
+        )
     # Rounded down to a tenth, since the start of the hook's process is not part of its wait.
     hook = math.floor(hook * 10) / 10
-    remedy = advisor.longer_grace(
-        hook if overran else max(hook, sleep_for(run.worst_lag)), at_least=overran
-    )
-    return Finding(at, message, [remedy], measured=True)
+    wait = hook if overran else max(hook, sleep_for(run.worst_lag))
+    return Finding(at, message, [advisor.longer_grace(wait, at_least=overran)], measured=True)
 
 
 def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:
@@ -63,7 +64,9 @@ def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:
         f"{len(evidence.timing.killed)} old pods exited with 137, as from SIGKILL."
     )
     if evidence.timing.signal_was_ignored:
-        return Finding(workload.locations.grace, message + _IGNORED, [advisor.act_on_signal()])
+        return Finding(
+            workload.locations.grace, message + _SIGNAL_IGNORED, [advisor.act_on_signal()]
+        )
     known = workload.pre_stop in (None, "sleep") or workload.hook_waits
     remedy = advisor.longer_grace(0 if known else workload.grace, at_least=not known)
     return Finding(workload.locations.grace, message, [remedy])
@@ -75,27 +78,33 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
     for container in filter(files.serves, files.workload.containers):
         hook, timeout = container.hook, container.launch.timeout
         if hook.waits and hook.waits >= grace:
-            continue  # That is `prestop-failed`.
-        left, budget = grace - hook.waits, f"The grace period is {grace} s"
+            continue  # A hook that uses up the grace period is reported as `prestop-failed`.
+        left, allowed = grace - hook.waits, f"The grace period is {grace} s"
         if hook.waits:
-            budget = f"The preStop hook leaves {left:g} s of the {grace} s grace period"
+            allowed = f"The preStop hook leaves {left:g} s of the {grace} s grace period"
         sleep = sleep_for(files.worst_lag) if files.lacks_delay(container) else 0
-        remedies: list[r.Remedy] = [files.advisor(container).longer_grace(sleep)]
+        remedies: list[Remedy] = [files.advisor(container).longer_grace(sleep)]
         if timeout and (timeout.seconds or 0) > max(left, KUBELET_MINIMUM_GRACE):
             source = f"{timeout.flag}, by default" if timeout.is_default else timeout.flag
             message = (
-                f"{budget}, but {quoted_program(container.launch.line.program)} drains for up to "
+                f"{allowed}, but {quoted_program(container.launch.line.program)} drains for up to "
                 f"{timeout.seconds:g} s ({source}). SIGKILL would end a slow request, and the "
                 "server's own clean-up."
             )
-            remedies.append(r.ServerSetting(f"Or lower {timeout.flag}.", timeout.flag))
+            remedies.append(ServerSetting(f"Or lower {timeout.flag}.", timeout.flag))
             yield Finding(at, message, remedies)
         elif left < KUBELET_MINIMUM_GRACE:
             effect = f"SIGKILL ends any request that runs {KUBELET_MINIMUM_GRACE} s past the signal"
-            yield Finding(at, f"{budget}, so {effect}.", remedies)
+            yield Finding(at, f"{allowed}, so {effect}.", remedies)
 
 
-_SUMMARY = "The grace period is too short for the server to drain."
 CAUSE = Cause(
-    "killed-at-deadline", _SUMMARY, 30, _from_run, _from_cluster, _from_files, "#a0561c", True
+    "killed-at-deadline",
+    "The grace period is too short for the server to drain.",
+    _from_run,
+    _from_cluster,
+    _from_files,
+    order=30,
+    colour="#a0561c",
+    shows_without_loss=True,
 )

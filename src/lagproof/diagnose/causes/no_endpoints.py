@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding, error_if
+from lagproof.diagnose.remedies import Investigate, ManifestChange
 from lagproof.manifest import Document
 from lagproof.manifest.relations import POD
 from lagproof.recording import facts as f
 from lagproof.workload.model import locate
 
-_ONE_OUTAGE = 1.1  # Losses that are further apart belong to separate outages, even at --rate 1.
+_ONE_OUTAGE = 1.1  # Losses more seconds apart than this are separate outages, even at --rate 1.
 _RECREATE = "Recreate stops every old pod before it starts a new one."
 
 
@@ -23,7 +23,7 @@ def _explain(evidence: RunEvidence, lost: Lost) -> Finding:
     message = f"The Service had no ready pod for {seconds:.2f} s."
     if not run.setup.live and all(pod.deleted > lost[0].ended for pod in run.deleted_pods):
         message += " The pods lost their readiness before any was deleted."
-        remedy = r.Investigate("Find out why the readiness probe fails under this load.")
+        remedy = Investigate("Find out why the readiness probe fails under this load.")
         return Finding(locations.readiness, message, [remedy])
     if run.workload.recreates and run.setup.event == "rollout":
         message += f" {_RECREATE}"
@@ -45,10 +45,8 @@ def _outage(files: FileEvidence, at: f.SourceLocation, message: str, *, certain:
     """A datastore's outage tends to be intended, and its clients tend to reconnect."""
     workload, document = files.workload, files.workload.document
     datastore = any(each.is_datastore for each in filter(files.serves, workload.containers))
-    claims = (
-        document.get(*at, "persistentVolumeClaim") for at in document.entries(*POD, "volumes")
-    )
-    if datastore or any(claims):
+    volumes = document.entries(*POD, "volumes")
+    if datastore or any(document.get(*volume, "persistentVolumeClaim") for volume in volumes):
         message += " If two pods cannot share its data, accept the gap and silence this finding."
     remedy = files.advisor(files.roles[0].server).keep_capacity()
     return Finding(at, message, [remedy], error_if(certain and workload.services and not datastore))
@@ -64,7 +62,7 @@ def _of_statefulset(files: FileEvidence) -> Iterator[Finding]:
         yield _outage(files, locate(document, "spec", "replicas"), message, certain=most == 1)
     elif document.pod_count(*at, "maxUnavailable", of=fewest, default=1, round_up=False) >= fewest:
         message = f"Where its feature gate is on, maxUnavailable lets all {fewest} pods go at once."
-        remedy = r.ManifestChange("Set it to 1.", "maxUnavailable")
+        remedy = ManifestChange("Set it to 1.", "maxUnavailable")
         yield Finding(locate(document, *at, "maxUnavailable"), message, [remedy])
 
 
@@ -115,4 +113,6 @@ def _of_daemonset(files: FileEvidence) -> Iterator[Finding]:
 
 
 _SUMMARY = "A rollout leaves the Service with no pod."
-CAUSE = Cause("no-endpoints", _SUMMARY, 100, _explain, _explain, _from_files, "#dc3fa4")
+CAUSE = Cause(
+    "no-endpoints", _SUMMARY, _explain, _explain, _from_files, order=100, colour="#dc3fa4"
+)

@@ -4,44 +4,44 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.advisor import STOP_PUBLISHING_UNREADY
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import AppChange, ReadinessProbe, Remedy
 from lagproof.recording import facts as f
 
 
-def _add_probe(container: str, kind: str = "with an httpGet or grpc check ") -> r.ReadinessProbe:
+def _add_probe(container: str, kind: str = "with an httpGet or grpc check ") -> ReadinessProbe:
     text = f"Use a readinessProbe {kind}that passes only once the app can serve."
-    return r.ReadinessProbe(text, container)
+    return ReadinessProbe(text, container)
 
 
 def _finding(workload: f.Workload, message: str) -> Finding:
     if at := workload.locations.publishes_unready:
         return Finding(at, message, [STOP_PUBLISHING_UNREADY])
-    remedy: r.Remedy = _add_probe(workload.container)
+    remedy: Remedy = _add_probe(workload.container)
     if probe := workload.readiness:
         message += f" The {probe} readiness probe passed too soon."
     else:
         message += " With no readiness probe, a pod is Ready once its process runs."
     if probe not in (None, "tcpSocket"):
         text = f"In the app: make the {probe} readiness probe fail until the server can serve."
-        remedy = r.AppChange(text, "readiness")
+        remedy = AppChange(text, "readiness")
     return Finding(workload.locations.readiness, message, [remedy])
 
 
 def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
-    run, tested = evidence.run, evidence.run.all(f.ServedFrom)
+    run, warm_ups = evidence.run, evidence.run.all(f.ServedFrom)
     if lost:
-        early = max(x.at - run.pods[x.pod].requests[0].at for x in lost if x.pod)
+        early = max(loss.at - run.pods[loss.pod].requests[0].at for loss in lost if loss.pod)
         message = f"A new pod got traffic for {early:.2f} s before it could serve."
-    elif early := max((fact.at - fact.first_tried for fact in tested), default=0):
+    elif early := max((fact.at - fact.first_tried for fact in warm_ups), default=0):
         message = (
             f"A new pod was Ready {early:.2f} s before it could serve. A route that follows "
             "sooner than this run's would lose requests."
         )
-    elif tested and not run.workload.readiness:
+    elif warm_ups and not run.workload.readiness:
         message = "This time each new pod could serve as soon as it was Ready."
     else:
         return None
@@ -60,9 +60,8 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
         behind = files.servers_behind(container)
         fields = product((container, *behind), ("readinessProbe", "startupProbe"))
         probes = [probe for each, key in fields if (probe := each.get(key))]
-        if any(not probe.get("tcpSocket") for probe in probes) or (
-            probes and container.is_datastore
-        ):
+        asks_the_app = any(not probe.get("tcpSocket") for probe in probes)
+        if asks_the_app or (probes and container.is_datastore):
             continue
         message = "A TCP probe passes once the port is open, which can be before the app can serve."
         launch, flag = container.launch, container.launch.server.preload_flag
@@ -78,5 +77,13 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
         yield Finding(probed.locate("readinessProbe"), message, [remedy])
 
 
-_SUMMARY = "A new pod gets traffic before it can serve."
-CAUSE = Cause("not-ready", _SUMMARY, 90, _from_run, _from_cluster, _from_files, "#f0740f", True)
+CAUSE = Cause(
+    "not-ready",
+    "A new pod gets traffic before it can serve.",
+    _from_run,
+    _from_cluster,
+    _from_files,
+    order=90,
+    colour="#f0740f",
+    shows_without_loss=True,
+)

@@ -16,4 +16,4 @@ def _explain(evidence: RunEvidence, lost: Lost) -> Finding:
 
 
 _SUMMARY = "Too few pods are left to carry the load."
-CAUSE = Cause("overload", _SUMMARY, 110, _explain, _explain, colour="#5b50e6")
+CAUSE = Cause("overload", _SUMMARY, _explain, _explain, order=110, colour="#5b50e6")

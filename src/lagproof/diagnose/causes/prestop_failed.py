@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.advisor import Advisor, sleep_for
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding, error_if
+from lagproof.diagnose.remedies import ManifestChange, PreStopSleep, Remedy
 from lagproof.diagnose.run import KUBELET_MINIMUM_GRACE, NEVER
 from lagproof.recording import facts as f
 from lagproof.workload import images
@@ -19,18 +19,18 @@ _LEFT_TO_DRAIN = f"which leaves the server {KUBELET_MINIMUM_GRACE} s to drain"
 
 def _sleep_instead(
     advisor: Advisor, container: str, how: str = "Correct the hook."
-) -> list[r.Remedy]:
+) -> list[Remedy]:
     seconds = max(sleep_for(advisor.worst_lag), math.ceil(advisor.workload.hook_waits))
     text = (
         f"{how} To wait, `sleep: {{seconds: {seconds}}}` needs no program (from Kubernetes 1.30)."
     )
-    return advisor.with_grace(r.PreStopSleep(text, container, seconds))
+    return advisor.with_grace(PreStopSleep(text, container, seconds))
 
 
 def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
     run, workload, advisor = evidence.run, evidence.run.workload, evidence.advisor
     hooks = (each.pre_stop for pod in run.deleted_pods for each in (pod, *pod.others.values()))
-    hook = next((h for h in hooks if h and h.result in ("failed", "overran")), None)
+    hook = next((each for each in hooks if each and each.result in ("failed", "overran")), None)
     if hook is None:
         return None
     if hook.result == "overran":
@@ -38,7 +38,7 @@ def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
             f"The preStop hook was still running when the {workload.grace} s grace period ended, "
             f"{_LEFT_TO_DRAIN}."
         )
-        remedies: list[r.Remedy] = [advisor.longer_grace(workload.grace, at_least=True)]
+        remedies: list[Remedy] = [advisor.longer_grace(workload.grace, at_least=True)]
     else:
         message = (
             f"The preStop hook failed after {hook.at - hook.began:.2f} s, and the stop signal "
@@ -103,13 +103,18 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
             message = (
                 f"The preStop hook waits {hook.waits:g} s of a {grace} s grace period, {effect}."
             )
-            remedy: r.Remedy = r.ManifestChange("Make the hook's sleep end.", "preStop")
+            remedy: Remedy = ManifestChange("Make the hook's sleep end.", "preStop")
             if math.isfinite(hook.waits):
                 remedy = files.advisor(container).longer_grace(hook.waits)
             yield Finding(container.locate("lifecycle", "preStop"), message, [remedy], "error")
 
 
-_SUMMARY = "The preStop hook fails, or outlasts the grace period."
 CAUSE = Cause(
-    "prestop-failed", _SUMMARY, 60, _from_run, _from_cluster, _from_files, shows_without_loss=True
+    "prestop-failed",
+    "The preStop hook fails, or outlasts the grace period.",
+    _from_run,
+    _from_cluster,
+    _from_files,
+    order=60,
+    shows_without_loss=True,
 )

@@ -2,34 +2,34 @@
 
 from collections.abc import Iterator
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.advisor import Advisor, grace_for
 from lagproof.diagnose.attribution.by_pod import stopped_first
 from lagproof.diagnose.causes import Cause, prestop_failed
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import ManifestChange, NativeSidecar, PreStopSleep, Remedy
 from lagproof.diagnose.run import NEVER
 from lagproof.workload.model import Container
 
 
-def _stop_last(advisor: Advisor, name: str, server_stops_after: float) -> list[r.Remedy]:
+def _stop_last(advisor: Advisor, name: str, server_stops_after: float) -> list[Remedy]:
     seconds = grace_for(server_stops_after, advisor.longest_request)
     native = (
         f"Make `{name}` a native sidecar, which stops last: move it to `initContainers`, with "
         "`restartPolicy: Always`."
     )
     sleep = f"Before Kubernetes 1.29, give it a {seconds} s preStop wait, within the grace period."
-    return [r.NativeSidecar(native, name), r.PreStopSleep(sleep, name, seconds)]
+    return [NativeSidecar(native, name), PreStopSleep(sleep, name, seconds)]
 
 
 def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
     run = evidence.run
-    names = [stopped_first(x, run.pods[x.pod], run) for x in lost if x.pod]
+    names = [stopped_first(request, run.pods[request.pod], run) for request in lost if request.pod]
     others = [each for each in run.workload.others if each.name in names]
     first, pod = next(each for each in others if each.name == names[0]), run.pods_of(lost)[0]
     stopped = pod.others[first.name]
     # A run that was cut short has not seen the server exit.
-    exits = [p.exited - p.deleted for p in run.deleted_pods if p.exited < NEVER]
+    exits = [old.exited - old.deleted for old in run.deleted_pods if old.exited < NEVER]
     message = (
         f"Container `{first.name}` was told to stop "
         f"{stopped.shutdown_started_at - pod.deleted:.2f} s after the deletion, and the server ran "
@@ -37,18 +37,17 @@ def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
     )
     if stopped.pre_stop and stopped.pre_stop.result == "failed":
         message += f" The preStop hook of `{first.name}` failed ({stopped.pre_stop.detail})."
-    remedies: list[r.Remedy] = []
+    remedies: list[Remedy] = []
     for other in others:
         if other.native:
             text = (
                 f"A sidecar's preStop hook runs at once, so `{other.name}` must not stop itself in "
                 "one. Give the pod a grace period in which the server exits."
             )
-            remedies.append(r.ManifestChange(text, "preStop"))
+            remedies.append(ManifestChange(text, "preStop"))
         else:
-            remedies += _stop_last(
-                evidence.advisor, other.name, max(exits, default=run.workload.grace)
-            )
+            server_stops_after = max(exits, default=run.workload.grace)
+            remedies += _stop_last(evidence.advisor, other.name, server_stops_after)
     return Finding(first.location, message, remedies)
 
 
@@ -84,7 +83,12 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
             yield Finding(proxy.locate("lifecycle", "preStop"), message, remedies)
 
 
-_SUMMARY = "A proxy in the pod stops before the server behind it."
 CAUSE = Cause(
-    "sidecar-stopped-first", _SUMMARY, 80, _from_run, _from_cluster, _from_files, "#7c9a0a"
+    "sidecar-stopped-first",
+    "A proxy in the pod stops before the server behind it.",
+    _from_run,
+    _from_cluster,
+    _from_files,
+    order=80,
+    colour="#7c9a0a",
 )

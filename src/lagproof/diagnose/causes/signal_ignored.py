@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose import streams
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding, error_if
+from lagproof.diagnose.remedies import AppChange, ExecServer, Investigate, Remedy
 from lagproof.workload.command_lines import quoted_program
 from lagproof.workload.launch import BlockingShell
 from lagproof.workload.model import Container
 
-_NOT_ALONE = (
+_ALSO_DELAY = (
     "Do not do that alone: the ignored signal is all that keeps the pod serving while routes still "
     "lead to it. "
 )
@@ -30,10 +30,14 @@ def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
         message += " It has no handler, and the kernel discards such a signal for PID 1."
     if advisor.is_behind_shell and run.setup.sandbox == "container":
         message += ' In a Dockerfile, only the form `CMD ["server", "arg"]` runs with no shell.'
-    delay = advisor.delay(preface=_NOT_ALONE) if pod.signalled - pod.deleted < run.worst_lag else []
-    cost = "killed-at-deadline" in evidence.losses or streams.held_until_kill(pod)
+    delay = (
+        advisor.delay(preface=_ALSO_DELAY) if pod.signalled - pod.deleted < run.worst_lag else []
+    )
+    lost_requests = "killed-at-deadline" in evidence.losses or streams.held_until_kill(pod)
     remedies = [advisor.act_on_signal(), *delay]
-    return Finding(run.workload.locations.command, message, remedies, error_if(cost), measured=True)
+    return Finding(
+        run.workload.locations.command, message, remedies, error_if(lost_requests), measured=True
+    )
 
 
 def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding | None:
@@ -44,9 +48,10 @@ def _from_cluster(evidence: ClusterEvidence, _lost: Lost) -> Finding | None:
         f"{len(evidence.timing.killed)} old pods ran until SIGKILL, long after this load's "
         "requests would have finished."
     )
-    remedies = [advisor.act_on_signal(), *([] if workload.sleep else advisor.delay(0, _NOT_ALONE))]
-    cost = "killed-at-deadline" in evidence.losses
-    return Finding(workload.locations.command, message, remedies, error_if(cost))
+    delay = [] if workload.sleep else advisor.delay(preface=_ALSO_DELAY)
+    remedies = [advisor.act_on_signal(), *delay]
+    lost_requests = "killed-at-deadline" in evidence.losses
+    return Finding(workload.locations.command, message, remedies, error_if(lost_requests))
 
 
 def _from_files(files: FileEvidence) -> Iterator[Finding]:
@@ -65,7 +70,7 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
                 message = f"{program} has no handler, so as PID 1 it ignores SIGTERM: {until}"
                 text = "Use a server that drains, such as nginx or uvicorn, with a preStop sleep."
                 certain = launch.line.certain and _depends_on_signal(files, container)
-                remedy = r.AppChange(text, "handle-signal")
+                remedy = AppChange(text, "handle-signal")
                 yield Finding(launch.line.location, message, [remedy], error_if(certain))
         elif launch.unread and files.serves(container):
             message = (
@@ -76,7 +81,7 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
             text = "Look at how the script starts the server."
             if not container.image:
                 text = "Give --dockerfile, so that the script is checked."
-            yield Finding(launch.line.location, message, [r.Investigate(text)], "note")
+            yield Finding(launch.line.location, message, [Investigate(text)], "note")
 
 
 def _depends_on_signal(files: FileEvidence, container: Container) -> bool:
@@ -97,17 +102,22 @@ def shell_in_front(
         message += " Whether it stays depends on the image's `sh`: dash always does."
     if container.image_signal not in ("SIGTERM", None):
         message += f" The image's stop signal is {container.image_signal}."
-    remedies: list[r.Remedy] = [advisor.exec_server()]
+    remedies: list[Remedy] = [advisor.exec_server()]
     if blocking.effect == "defers":
         text = "Start the server with `exec`, or with `&` and then `wait`."
-        remedies = [r.ExecServer(text, container.name)]
+        remedies = [ExecServer(text, container.name)]
     if blocking.effect != "dies" and files.lacks_delay(container):
-        remedies += advisor.delay(preface=_NOT_ALONE)
+        remedies += advisor.delay(preface=_ALSO_DELAY)
     certain = blocking.certain and _depends_on_signal(files, container)
     return Finding(line.location, message, remedies, error_if(certain))
 
 
-_SUMMARY = "The server does not get the stop signal, and runs until SIGKILL."
 CAUSE = Cause(
-    "signal-ignored", _SUMMARY, 50, _from_run, _from_cluster, _from_files, shows_without_loss=True
+    "signal-ignored",
+    "The server does not get the stop signal, and runs until SIGKILL.",
+    _from_run,
+    _from_cluster,
+    _from_files,
+    order=50,
+    shows_without_loss=True,
 )

@@ -4,14 +4,14 @@ import math
 import statistics
 from collections import defaultdict
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import AppChange, ServerSetting
 from lagproof.diagnose.run import Run
 from lagproof.recording import facts as f
 
-_ASSUMED_ROUND_TRIP = 0.001  # For a recording that has none.
+_ASSUMED_ROUND_TRIP = 0.001  # Seconds; for a recording that holds no connect times.
 _ANNOUNCE = (
     "In the app: on the stop signal, keep serving open connections for a few seconds and answer "
     "with `Connection: close`. A preStop sleep moves only new connections."
@@ -21,13 +21,14 @@ _GO_AWAY = "In the app: on the stop signal, stop gracefully, which sends GOAWAY.
 
 def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
     run = evidence.run
-    if lost and all(x.ended < run.pods[x.pod].deleted for x in lost if x.pod):
+    if lost and all(
+        request.ended < run.pods[request.pod].deleted for request in lost if request.pod
+    ):
         message = "Clients wrote to idle connections just as a running server closed them."
         text = "Raise the server's keep-alive time-out above its clients'."
-        return Finding(
-            run.workload.locations.command, message, [r.ServerSetting(text, "keep-alive")]
-        )
-    return _on_shutdown(evidence, lost, sum(p.unannounced_closes for p in run.healthy_deleted_pods))
+        return Finding(run.workload.locations.command, message, [ServerSetting(text, "keep-alive")])
+    closes = sum(pod.unannounced_closes for pod in run.healthy_deleted_pods)
+    return _on_shutdown(evidence, lost, closes)
 
 
 def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:
@@ -40,8 +41,8 @@ def _on_shutdown(evidence: RunEvidence, lost: Lost, closes: int) -> Finding | No
     grpc = evidence.run.setup.clients == ["grpc"]
     if lost:
         message = (
-            f"Clients wrote to kept-alive connections ({len({x.connection for x in lost})}) that "
-            "a stopping server was closing, or had closed, without announcing it."
+            f"Clients wrote to kept-alive connections ({len({loss.connection for loss in lost})}) "
+            "that a stopping server was closing, or had closed, without announcing it."
         )
     elif closes:  # A race of a millisecond is rarely hit at a modest rate, but it is still there.
         message = (
@@ -56,7 +57,7 @@ def _on_shutdown(evidence: RunEvidence, lost: Lost, closes: int) -> Finding | No
             f" At this rate, about 1 rollout in {max(round(1 / odds), 1):,} hits that race; at a "
             "higher rate, more do."
         )
-    change = r.AppChange(_GO_AWAY if grpc else _ANNOUNCE, "announce-close")
+    change = AppChange(_GO_AWAY if grpc else _ANNOUNCE, "announce-close")
     at = evidence.run.workload.locations.command
     return Finding(at, message, [evidence.advisor.app_change(change)], odds=odds)
 
@@ -64,7 +65,7 @@ def _on_shutdown(evidence: RunEvidence, lost: Lost, closes: int) -> Finding | No
 def _odds(run: Run, closes: int) -> float | None:
     """The chance that some request is written within a round trip of one of these closes."""
     if "blind" in run.setup.clients:
-        return None  # It writes to a closed connection however long ago that was: no race.
+        return None  # A blind client writes to a connection however long ago it closed: no race.
     uses: defaultdict[int | None, list[float]] = defaultdict(list)
     for request in run.requests:
         if request.reused or request.kept:
@@ -74,8 +75,16 @@ def _odds(run: Run, closes: int) -> float | None:
     rate = sum(len(times) - 1 for times in uses.values()) / seconds  # On each connection.
     round_trips = [request.connect_time for request in run.requests if request.connect_time]
     window = statistics.median(round_trips or [_ASSUMED_ROUND_TRIP])
-    return float(f"{-math.expm1(-closes * rate * window):.2g}")
+    chance = -math.expm1(-closes * rate * window)  # 1 - exp(-expected hits): Poisson arrivals.
+    return float(f"{chance:.2g}")
 
 
-_SUMMARY = "A server closes kept-alive connections without announcing it."
-CAUSE = Cause("stale-connection", _SUMMARY, 70, _from_run, _from_cluster, None, "#1f74e0", True)
+CAUSE = Cause(
+    "stale-connection",
+    "A server closes kept-alive connections without announcing it.",
+    _from_run,
+    _from_cluster,
+    order=70,
+    colour="#1f74e0",
+    shows_without_loss=True,
+)

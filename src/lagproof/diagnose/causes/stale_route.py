@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.advisor import STOP_PUBLISHING_UNREADY
 from lagproof.diagnose.causes import Cause, prestop_failed, sidecar_stopped_first
 from lagproof.diagnose.evidence import ClusterEvidence, FileEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import Investigate
 from lagproof.diagnose.run import Run
 from lagproof.manifest import Document
 from lagproof.recording import facts as f
@@ -25,32 +25,28 @@ def _from_run(evidence: RunEvidence, lost: Lost) -> Finding | None:
     message = "New connections went to old pods that no longer served them."
     if locations.publishes_unready:
         return Finding(locations.publishes_unready, message, [STOP_PUBLISHING_UNREADY])
-    routed = max(
-        min(run.routed_until(p), run.requests[-1].at) - p.deleted for p in run.pods_of(lost)
-    )
+    load_ended = run.requests[-1].at
+    routed = max(min(run.routed_until(pod), load_ended) - pod.deleted for pod in run.pods_of(lost))
     message += (
         f" A pod stopped as soon as {evidence.tolerated_lag or 0:.2f} s after its deletion, and "
-        f"routes led to one for {routed:.2f} s. {_whose_list(run, lost)}"
+        f"routes led to one for {routed:.2f} s. {_name_stale_list(run, lost)}"
     )
     remedies = evidence.advisor.delay(routed - _SYNC_TIME)
     if not all(run.ready.during(run.rollout, lost[-1].at)):
         message += " Old pods stay in the routes for as long as no new one is ready."
         remedies.append(evidence.advisor.keep_capacity())
-    through_ingress = lost[0].view == f.INGRESS
-    return Finding(
-        locations.pre_stop, message, remedies, view="ingress" if through_ingress else "proxy"
-    )
+    view: Literal["proxy", "ingress"] = "ingress" if lost[0].view == f.INGRESS else "proxy"
+    return Finding(locations.pre_stop, message, remedies, view=view)
 
 
 def _gap_with_no_loss(evidence: RunEvidence) -> Finding | None:
     run, tolerated = evidence.run, evidence.tolerated_lag
-    # With these, requests did fall in the gap, or it was not the server that had stopped.
+    # Under these causes, requests did fall in the gap, or another container had stopped.
     explained = evidence.losses.keys() & {"no-endpoints", "overload", "sidecar-stopped-first"}
     if tolerated is None or tolerated >= run.worst_lag or explained:
         return None
-    view: Literal["proxy", "ingress"] = (
-        "ingress" if run.setup.ingress_lag == run.worst_lag else "proxy"
-    )
+    ingress_is_slowest = run.setup.ingress_lag == run.worst_lag
+    view: Literal["proxy", "ingress"] = "ingress" if ingress_is_slowest else "proxy"
     message = (
         f"A pod stopped serving new connections {tolerated:.2f} s after its deletion, and the "
         f"{view} can lead to it for {run.worst_lag:g} s. This time no request fell in the gap."
@@ -60,13 +56,13 @@ def _gap_with_no_loss(evidence: RunEvidence) -> Finding | None:
     )
 
 
-def _whose_list(run: Run, lost: Lost) -> str:
+def _name_stale_list(run: Run, lost: Lost) -> str:
     if lost[0].view == f.INGRESS:
         return "The stale endpoint list was the ingress's, which no kube-proxy setting changes."
-    nodes = ", ".join(f"{node} ({n})" for node, n in sorted(Counter(x.view for x in lost).items()))
-    return (
-        f"The stale endpoint list was kube-proxy's{f', on {nodes}' if run.setup.nodes > 1 else ''}."
-    )
+    lost_by_node = Counter(request.view for request in lost)
+    nodes = ", ".join(f"{node} ({count})" for node, count in sorted(lost_by_node.items()))
+    where = f", on {nodes}" if run.setup.nodes > 1 else ""
+    return f"The stale endpoint list was kube-proxy's{where}."
 
 
 def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:
@@ -78,8 +74,8 @@ def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding | None:
         return Finding(locations.publishes_unready, message, [STOP_PUBLISHING_UNREADY])
     # A request's pod is unknown, so take the one that was deleted last: that is a lower bound.
     lag = max(
-        min((x.at - stop.pod.deleted for stop in stops if stop.earliest <= x.at), default=0)
-        for x in lost
+        min((loss.at - stop.pod.deleted for stop in stops if stop.earliest <= loss.at), default=0)
+        for loss in lost
     )
     message += (
         f" Routes led to one for at least {lag:.2f} s after its deletion; `lagproof measure` tells "
@@ -92,14 +88,9 @@ def _from_files(files: FileEvidence) -> Iterator[Finding]:
     for container in files.workload.containers:
         # A native sidecar is signalled only once the other containers have ended.
         early = not container.is_init and container.hook.delays < files.worst_lag
-        if (
-            early
-            and files.serves(container)
-            and not (
-                prestop_failed.failure(files, container)
-                or sidecar_stopped_first.server_that_outlives(files, container)
-            )
-        ):
+        if not (early and files.serves(container)) or prestop_failed.failure(files, container):
+            continue
+        if not sidecar_stopped_first.server_that_outlives(files, container):
             yield _short_hook(files, container)
     for service in files.workload.services:
         yield from _of_service(service)
@@ -111,7 +102,7 @@ def _short_hook(files: FileEvidence, container: Container) -> Finding:
     if hook.opaque:
         message = f"The files do not tell how long the preStop hook takes, and {routes}."
         text = "Make sure that the pod serves for that long; `lagproof rehearse` measures it."
-        return Finding(at, message, [r.Investigate(text)], "note")
+        return Finding(at, message, [Investigate(text)], "note")
     if hook.action is None:
         problem = f"Container `{container.name}` has no preStop hook, so the signal comes at once"
     elif hook.delays:
@@ -142,8 +133,16 @@ def _of_service(service: Document) -> Iterator[Finding]:
         )
         text = "Give --lag the time that it takes to drop a target, and size the sleep by that."
         at = locate(service, "spec", "externalTrafficPolicy" if local else "type")
-        yield Finding(at, message, [r.Investigate(text)], "note", about=service)
+        yield Finding(at, message, [Investigate(text)], "note", about=service)
 
 
-_SUMMARY = "New connections go to a pod that has stopped serving them."
-CAUSE = Cause("stale-route", _SUMMARY, 10, _from_run, _from_cluster, _from_files, "#e0303f", True)
+CAUSE = Cause(
+    "stale-route",
+    "New connections go to a pod that has stopped serving them.",
+    _from_run,
+    _from_cluster,
+    _from_files,
+    order=10,
+    colour="#e0303f",
+    shows_without_loss=True,
+)

@@ -1,10 +1,10 @@
 """A stopping pod breaks off a WebSocket, an event stream or a gRPC stream."""
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose import streams
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import AppChange
 
 _HOW_TO_END = {
     "websocket": "close each WebSocket with code 1012",
@@ -23,13 +23,14 @@ def _explain(evidence: RunEvidence, lost: Lost) -> Finding:
             f"SIGKILL, {max(pod.killed - pod.signalled for pod in killed):.0f} s after the stop "
             "signal. A longer grace period only delays the cut."
         )
-    elif cuts := [x.at - p.signalled for p in pods for x in lost if x.pod == p.uid and p.signal]:
+    elif signalled := {pod.uid: pod.signalled for pod in pods if pod.signal}:
+        cuts = [loss.at - signalled[loss.pod] for loss in lost if loss.pod in signalled]
         message += f" The first went {max(min(cuts), 0):.2f} s after the stop signal."
-    steps = " and ".join(_HOW_TO_END[kind] for kind in sorted({x.client for x in lost}))
+    steps = " and ".join(_HOW_TO_END[kind] for kind in sorted({request.client for request in lost}))
     text = f"In the app: once no route leads to the pod, {steps}, a few at a time."
-    remedy = evidence.advisor.app_change(r.AppChange(text, "end-streams"))
+    remedy = evidence.advisor.app_change(AppChange(text, "end-streams"))
     return Finding(run.workload.locations.command, message, [remedy])
 
 
 _SUMMARY = "A stopping pod breaks off long-lived streams."
-CAUSE = Cause("stream-cut", _SUMMARY, 40, _explain, _explain, colour="#0a9ba8")
+CAUSE = Cause("stream-cut", _SUMMARY, _explain, _explain, order=40, colour="#0a9ba8")

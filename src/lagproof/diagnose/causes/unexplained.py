@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from lagproof.diagnose import remedies as r
 from lagproof.diagnose.causes import Cause
 from lagproof.diagnose.evidence import ClusterEvidence, Lost, RunEvidence
 from lagproof.diagnose.finding import Finding
+from lagproof.diagnose.remedies import Investigate
 
 
 def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
@@ -14,20 +14,20 @@ def _from_run(evidence: RunEvidence, lost: Lost) -> Finding:
     if all(request.outcome == "timeout" for request in lost):
         message = "The client gave up on these requests before the server had answered."
         text = "Find out why they are slow, or give your clients' time-out as --request-timeout."
-    return Finding(run.workload.locations.container, message, [r.Investigate(text)])
+    return Finding(run.workload.locations.container, message, [Investigate(text)])
 
 
 def _from_cluster(evidence: ClusterEvidence, lost: Lost) -> Finding:
     timing = evidence.timing
-    ties = Counter(" and ".join(timing.ties[x]) for x in lost if x in timing.ties)
+    ties = Counter(" and ".join(timing.ties[request]) for request in lost if request in timing.ties)
     parts = [f"{count} fit {causes} alike." for causes, count in ties.most_common()]
     if rest := len(lost) - ties.total():
         parts.append(f"{rest} fit no step of the rollout.")
     if timing.still_failing:
         parts.append("Requests were still failing when the run ended.")
-    remedy = r.Investigate("See the pods' logs. `lagproof rehearse` sees each request's pod.")
+    remedy = Investigate("See the pods' logs. `lagproof rehearse` sees each request's pod.")
     return Finding(evidence.run.workload.locations.container, " ".join(parts), [remedy])
 
 
 _SUMMARY = "Requests were lost for no known reason."
-CAUSE = Cause("unexplained", _SUMMARY, 140, _from_run, _from_cluster)
+CAUSE = Cause("unexplained", _SUMMARY, _from_run, _from_cluster, order=140)
