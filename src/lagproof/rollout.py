@@ -11,8 +11,8 @@ from lagproof.recording.recorder import Recorder
 Rollable = Deployment | StatefulSet | DaemonSet
 Until = Callable[[Callable[[], object]], Awaitable[None]]  # Waits until a condition is true.
 
-_GROWTH = 0.05  # A rise in median latency, from one batch to the next, that suggests a queue.
-_ROUNDS = 6
+_GROWTH = 0.05  # A rise in median latency between batches, in seconds, that suggests a queue.
+_ROUNDS = 6  # The most batches to wait for the latency to level off.
 
 
 class Baseline:

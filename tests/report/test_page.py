@@ -190,7 +190,7 @@ def test_a_run_that_never_began_says_why(show, facts):
         ]
     )
     assert page.inner_text("h1") == "INCONCLUSIVE Deployment web: no load was sent"
-    assert "It crashed." in page.inner_text(".undecided")
+    assert "It crashed." in page.inner_text(".no-cause")
     assert ("boom" in page.inner_text(".notes")) == bool(facts)
     assert page.locator(".chosen").is_hidden()
 

@@ -58,7 +58,7 @@ def is_struct_field(step: str, parent: Shape) -> bool:
 
 
 def applied_paths(config: Any, shape: Shape, path: Path = ()) -> Iterator[Path]:
-    """What a manager owns by applying `config`. It owns a struct only through its fields."""
+    """The paths that a manager owns by applying `config`: a struct's fields, not the struct."""
     for child in children(config, shape):
         is_leaf = child.value == {} or not is_granular(child.value, child.shape)
         if is_leaf or not is_struct_field(child.step, shape):

@@ -22,8 +22,8 @@ def main() -> NoReturn:
 
 
 def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
-    # A second Ctrl-C may land just as we set it to be ignored. Python ignores it, with a traceback.
-    # Blocking it meanwhile would not do: another thread would take it.
+    # A second SIGINT may arrive just as its handler is set to SIG_IGN. Python then drops the
+    # signal, but prints a traceback. Blocking the signal would only send it to another thread.
     error = unraisable.exc_value
     if not (isinstance(error, OSError) and "ignored due to race condition" in str(error)):
         sys.__unraisablehook__(unraisable)

@@ -39,7 +39,7 @@ def command_line(**given: Any) -> int:
     PATH is a manifest, a folder of them, or - for standard input. It fails on an error, which is
     a fault that is certain. The annotation `lagproof/ignore: CAUSE, ...` silences findings.
     """
-    # Nearly all that is read is kept, so each collection would walk it again for nothing.
+    # Nearly every parsed object stays alive, so garbage collection would only cost time.
     gc.disable()
     click.get_current_context().call_on_close(gc.enable)
     return STATUS[check.run(**given)]

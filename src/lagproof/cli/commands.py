@@ -10,11 +10,11 @@ import click
 STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 BAD_INPUT = 2
 
-# Each is the `command_line` of the module of that name.
+# Each command is the function `command_line` in the module of the same name.
 _COMMANDS = ("rehearse", "check", "report", "measure", "verify", "controllers", "proxy")
 
 
-class _Lazy(click.Group):
+class _LazyGroup(click.Group):
     """Imports only the command that runs: `check` must not wait for a cluster's code."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -28,7 +28,8 @@ class _Lazy(click.Group):
 
 
 @click.group(
-    cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="lagproof")
 def lagproof() -> None:
@@ -56,7 +57,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _explain(error: Exception) -> bool:
-    """Prints an error that is the user's to correct. The imports wait until there is one."""
+    """Prints the error and returns True if the user can correct it. Imports late, for speed."""
     from lagproof.commands import OptionError
     from lagproof.live.errors import Refused
     from lagproof.manifest import ManifestError

@@ -91,6 +91,6 @@ def command_line(kubeconfig: str, context: str | None, **given: Any) -> None:
     except ConfigError as error:
         raise click.ClickException(str(error)) from None
     program.log_refusals_briefly()
-    gc.freeze()  # The modules are here to stay, so no collection need walk them again.
+    gc.freeze()  # Imported modules live until exit, so garbage collection can skip them.
     host = str(given["metrics_host"])
     manager.run(kubeconfig, context=context, port=given["metrics_port"], host=host)

@@ -33,7 +33,7 @@ def _settings(name: str, given: dict[str, Any]) -> dict[str, float]:
     settings = {"lag": measured.service.removal.max_s, "min_sync_period": 0}
     if measured.ingress:
         # The load takes only one path, so that path gets the larger of the two lags.
-        has_ingress = "ingress_lag" in given and all(k != "grpc" for k, _ in given["clients"])
+        has_ingress = "ingress_lag" in given and "grpc" not in dict(given["clients"])
         worst = max(measured.ingress.removal.max_s, settings["lag"])
         settings["ingress_lag" if has_ingress else "lag"] = worst
     flags = {key: "--" + key.replace("_", "-") for key in settings}

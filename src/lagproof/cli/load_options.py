@@ -6,7 +6,7 @@ from typing import cast, get_args
 from click import IntRange
 
 from lagproof.cli.parameters import Number, file_bytes, option, stacked
-from lagproof.commands.targets import STREAM_RATE, Choice, Line
+from lagproof.commands.targets import STREAM_RATE, ClientChoice, RequestLine
 from lagproof.load.protocol import CLIENTS, STREAMS, TOKEN
 from lagproof.recording.facts import ClientKind
 
@@ -16,14 +16,14 @@ _KINDS = get_args(ClientKind)
 # No message quotes the value: it may hold a token.
 
 
-def request_line(value: str) -> Line:
+def request_line(value: str) -> RequestLine:
     found = re.fullmatch(r"(?:(\S+) +)?(/[^\x00-\x1f\x7f\ud800-\udfff]*)", value.strip())
     if not found or not TOKEN.fullmatch(found[1] or "GET"):
         raise ValueError("write it as 'METHOD /path', such as 'GET /health'.")
     return (found[1] or "GET").upper(), found[2]
 
 
-def client_choice(value: str) -> Choice:
+def client_choice(value: str) -> ClientChoice:
     kind, has_own, line = value.partition("=")
     if kind not in _KINDS:
         raise ValueError(f"choose one of {', '.join(_KINDS)}.")

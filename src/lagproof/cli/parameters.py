@@ -18,7 +18,7 @@ class Number(click.FloatRange):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
-        if math.isnan(number):  # It compares as inside any range.
+        if math.isnan(number):  # Click's range check lets nan through.
             self.fail("nan is not a number.", param, ctx)
         return number
 
@@ -30,9 +30,7 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(value)
-        except (
-            ValueError
-        ) as error:  # Click's own wrapper would quote the value, which may be secret.
+        except ValueError as error:  # Click's own wrapper would quote a value that may be secret.
             self.fail(str(error), param, ctx)
 
 
@@ -85,7 +83,7 @@ ignore_option = option(
 
 
 def take(kind: type[_T], given: dict[str, Any]) -> _T:
-    """Makes a dataclass from the options that are named as its fields are, and removes those."""
+    """Makes a dataclass from the options that match its fields, and removes them from `given`."""
     return kind(
         **{name: given.pop(name) for name in inspect.signature(kind).parameters if name in given}
     )

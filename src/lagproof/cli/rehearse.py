@@ -10,13 +10,7 @@ from click import IntRange
 from lagproof.cli.commands import STATUS
 from lagproof.cli.lag_profile import lag_profile_option
 from lagproof.cli.load_options import default_rates, load_options
-from lagproof.cli.parameters import (
-    Number,
-    WithCommand,
-    option,
-    run_outputs,
-    take,
-)
+from lagproof.cli.parameters import Number, WithCommand, option, run_outputs, take
 from lagproof.commands import rehearse
 from lagproof.commands.reporting import Reporting
 from lagproof.commands.targets import LoadOptions, make_targets

@@ -9,7 +9,7 @@ _CLOSED_PIPE = 141  # What a shell reports for SIGPIPE.
 _failures: list[OSError] = []
 
 
-class _Tolerant(io.FileIO):
+class _TolerantFile(io.FileIO):
     failed = False
 
     def write(self, data: Any) -> int:
@@ -26,7 +26,7 @@ def tolerate_write_errors() -> None:
     """Otherwise Python, click and rich each exit with 1, which reads as "requests were lost"."""
     for name in ("stdout", "stderr"):
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
-            buffer = io.BufferedWriter(_Tolerant(stream.fileno(), "w", closefd=False))
+            buffer = io.BufferedWriter(_TolerantFile(stream.fileno(), "w", closefd=False))
             # backslashreplace: the locale may lack the letters in a pod's output.
             tolerant = io.TextIOWrapper(
                 buffer, stream.encoding, "backslashreplace", line_buffering=True

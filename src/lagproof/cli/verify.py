@@ -10,18 +10,8 @@ from click import IntRange
 
 from lagproof.cli.cluster_options import cluster_options, namespace_name
 from lagproof.cli.commands import STATUS
-from lagproof.cli.load_options import (
-    default_rates,
-    load_options,
-    request_line,
-)
-from lagproof.cli.parameters import (
-    Number,
-    file_bytes,
-    option,
-    run_outputs,
-    take,
-)
+from lagproof.cli.load_options import default_rates, load_options, request_line
+from lagproof.cli.parameters import Number, file_bytes, option, run_outputs, take
 from lagproof.commands import verify
 from lagproof.commands.real_cluster import RealCluster
 from lagproof.commands.reporting import Reporting
@@ -31,7 +21,7 @@ from lagproof.live.verification import VerifyOptions
 from lagproof.live.workload import NAME, kind_named
 from lagproof.rollout import Rollable
 
-_RATE = 100
+_DEFAULT_RATE = 100
 
 
 def _workload(_ctx: object, _param: object, value: str) -> tuple[type[Rollable], str]:
@@ -71,7 +61,9 @@ def _authorities(value: str) -> str:
 )
 @cluster_options
 @load_options
-@option("--rate N", f"Requests a second, in all.  {default_rates(_RATE)}", type=Number(1, 2000))
+@option(
+    "--rate N", f"Requests a second, in all.  {default_rates(_DEFAULT_RATE)}", type=Number(1, 2000)
+)
 @option(
     "--timeout SECONDS",
     "The longest that the load may last.",
@@ -91,7 +83,7 @@ def command_line(workload: tuple[type[Rollable], str], url: Address, **given: An
     if url.path:
         chosen = replace(chosen, requests=[request_line(url.path)])
     given |= {"address": url, "targets": make_targets(chosen), "senders": given["senders"] or 0}
-    given |= {"clients": chosen.kinds, "rate": chosen.rate_or(_RATE)}
+    given |= {"clients": chosen.kinds, "rate": chosen.rate_or(_DEFAULT_RATE)}
     load, reporting = take(Load, given), take(Reporting, given)
     options = VerifyOptions(
         cluster.context, *workload, load=load, style=cluster.pod_style(), **given

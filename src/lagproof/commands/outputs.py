@@ -38,7 +38,7 @@ def _is_writable(name: str) -> bool:
 
 
 def write_each(outputs: Iterable[tuple[str | None, Callable[[], bytes]]]) -> None:
-    """Writes each output that has a name. One that fails does not keep the others back."""
+    """Writes each output that was asked for. If one fails, the others are still written."""
     problems = []
     for name, make in outputs:
         try:

@@ -35,7 +35,7 @@ class RealCluster:
         return PodStyle(self.image, read_override(self.pod_template) if self.pod_template else {})
 
     def run(self, work: Callable[[Client], Coroutine[Any, Any, R]]) -> R:
-        """Ctrl-C lets the work clean up."""
+        """Connects to the cluster and runs `work`, which can still clean up after Ctrl-C."""
 
         async def connected() -> R:
             async with self._destination.connect() as client:

@@ -33,7 +33,7 @@ class Reporting:
         return diagnose(facts, strict=self.strict, ignored=self.ignored)
 
     def report(self, facts: Sequence[Fact], fixed: fix.FixResult | None = None) -> Verdict:
-        """The verdict is shown first, so that no file that cannot be written hides it."""
+        """Shows the verdict before it writes the files, so that a failed write cannot hide it."""
         console = Console(stderr="-" in self._files.values(), highlight=False)
         files: list[tuple[str | None, Callable[[], bytes]]] = [
             (self.record, lambda: jsonl.dump(facts))
@@ -47,6 +47,6 @@ class Reporting:
                 fix.show(fixed, console)
             else:
                 terminal.show(diagnosis, console)
-        finally:  # Even after a bug of ours, the recording lets everything else be made again.
+        finally:  # Save the recording even after a bug: every report can be made from it.
             outputs.write_each(files)
         return fixed.verdict if fixed else diagnosis.verdict

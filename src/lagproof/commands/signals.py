@@ -6,8 +6,8 @@ import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_CLEAN_UP_LIMIT = 5
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_CLEAN_UP_LIMIT = 5  # Seconds, after which the process exits without finishing its clean-up.
 _T = TypeVar("_T")
 
 
@@ -17,7 +17,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def run_until_interrupted(work: Coroutine[Any, Any, _T]) -> _T:
-    """Raises `Interrupted`. Later signals are ignored: they would break into the clean-up."""
+    """Raises `Interrupted`. Later signals are ignored: they would interrupt the clean-up."""
     received: list[int] = []
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
@@ -32,7 +32,7 @@ def run_until_interrupted(work: Coroutine[Any, Any, _T]) -> _T:
                 received.append(number)
                 loop.call_soon_threadsafe(cancel, number)
 
-        handled = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
+        handled = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
         before = {number: signal.signal(number, on_signal) for number in handled}
         try:
             loop.run_until_complete(task)

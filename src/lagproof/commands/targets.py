@@ -8,8 +8,8 @@ from lagproof.load import methods
 from lagproof.load.protocol import Method, Target
 from lagproof.recording.facts import ClientKind
 
-Line = tuple[str, str]  # Method and path.
-Choice = tuple[ClientKind, Line | None]
+RequestLine = tuple[str, str]  # Method and path.
+ClientChoice = tuple[ClientKind, RequestLine | None]
 
 
 STREAM_RATE = 20  # Each request opens a stream, which costs a server more than an answer does.
@@ -17,8 +17,8 @@ STREAM_RATE = 20  # Each request opens a stream, which costs a server more than 
 
 @dataclass(frozen=True)
 class LoadOptions:
-    clients: Sequence[Choice]
-    requests: Sequence[Line]
+    clients: Sequence[ClientChoice]
+    requests: Sequence[RequestLine]
     headers: Sequence[tuple[str, str]]
     body: bytes
     descriptor_set: bytes | None
@@ -37,7 +37,7 @@ def make_targets(load: LoadOptions) -> list[Target]:
     requests, body = load.requests, load.body
     # --request goes to gRPC only if no other client takes it: no path suits both protocols.
     shared = {kind for kind, own in choices if own is None}
-    wanted: dict[Line, list[ClientKind]] = {}
+    wanted: dict[RequestLine, list[ClientKind]] = {}
     calls: list[str] = []
     for kind, own in choices:
         if kind != "grpc":
@@ -56,13 +56,14 @@ def make_targets(load: LoadOptions) -> list[Target]:
             raise OptionError("A WebSocket opens with GET, as in --client websocket=/chat.")
         if "websocket" in kinds and not all(v.isascii() and v.isprintable() for _, v in headers):
             raise OptionError("A WebSocket's --header must be printable ASCII.")
-        if "websocket" in kinds and body:  # Its first message; a GET of another client has none.
+        # The body is a WebSocket's first message. Another client's GET is sent without it.
+        if "websocket" in kinds and body:
             kinds.remove("websocket")
             targets.append(Target(*line, headers, body, ["websocket"]))
         if kinds:
             sent = b"" if line[0] in ("GET", "HEAD") else body
             targets += [Target(*line, headers, sent, kinds)] * max(requests.count(line), 1)
-    # The health service takes the body only if nothing else could have been meant.
+    # The gRPC health service gets --body only if no other request takes it.
     others = any(t.body for t in targets) or set(calls) - {methods.CHECK, methods.WATCH}
     for path in calls:
         sent = b"" if others and path in (methods.CHECK, methods.WATCH) else body
@@ -76,7 +77,7 @@ def make_targets(load: LoadOptions) -> list[Target]:
 
 
 def _method(path: str, body: bytes, descriptor_set: bytes | None) -> Method | None:
-    """None leaves it to the server's reflection."""
+    """The gRPC method's types, or None if they must come from the server's reflection."""
     if not methods.PATH.fullmatch(path):
         raise OptionError("Name a gRPC method as in --client grpc=/shop.Orders/Get.")
     try:

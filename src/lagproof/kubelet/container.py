@@ -180,8 +180,8 @@ class ContainerRun:
             await self._actions.probe(probe)
             answer = f.Probed(self._now(), self._uid, name, passed=True)
         except ActionFailed as error:
-            errored = isinstance(error, ActionError)
-            answer = f.Probed(self._now(), self._uid, name, False, str(error), errored)
+            at, errored = self._now(), isinstance(error, ActionError)
+            answer = f.Probed(at, self._uid, name, passed=False, detail=str(error), errored=errored)
         last = self._answers.get(name)
         if last is None or (last.passed, last.detail) != (answer.passed, answer.detail):
             self._answers[name] = answer

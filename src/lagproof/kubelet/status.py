@@ -71,25 +71,25 @@ class StatusReporter:
         self._pod = pod
         self._phase = "Pending"
         self._inits = [ContainerReport(spec, self._on_change) for spec in pod.spec.init_containers]
-        self._mains = [ContainerReport(spec, self._on_change) for spec in pod.spec.containers]
+        self._regular = [ContainerReport(spec, self._on_change) for spec in pod.spec.containers]
         self._ready = False
         self._began = self._ready_since = now()
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
 
     def of(self, container: str) -> ContainerReport:
-        return next(each for each in (*self._inits, *self._mains) if each.spec.name == container)
+        return next(each for each in (*self._inits, *self._regular) if each.spec.name == container)
 
     async def ended(self) -> None:
-        failed = any(c.state.terminated and c.state.terminated.exit_code for c in self._mains)
+        failed = any(c.state.terminated and c.state.terminated.exit_code for c in self._regular)
         self._phase = "Failed" if failed else "Succeeded"
         await self._write()
 
     def _on_change(self) -> None:
-        if self._phase == "Pending" and all(each.state.running for each in self._mains):
+        if self._phase == "Pending" and all(each.state.running for each in self._regular):
             self._phase = "Running"
         sidecars = (each for each in self._inits if each.spec.restart_policy == "Always")
-        if (ready := all(each.ready for each in (*sidecars, *self._mains))) != self._ready:
+        if (ready := all(each.ready for each in (*sidecars, *self._regular))) != self._ready:
             self._ready, self._ready_since = ready, now()
             recorder = self._node.recorder
             recorder.add(ReadinessChanged(recorder.now(), self._pod.metadata.uid, ready))
@@ -124,6 +124,6 @@ class StatusReporter:
             "startTime": self._began,
             "conditions": [{"type": type, **readiness} for type in ("ContainersReady", "Ready")],
             "initContainerStatuses": [each.to_json() for each in self._inits],
-            "containerStatuses": [each.to_json() for each in self._mains],
+            "containerStatuses": [each.to_json() for each in self._regular],
             **({"podIP": ip, "podIPs": [{"ip": ip}]} if ip else {}),
         }

@@ -23,14 +23,14 @@ class PodWorker:
         self._record, self._now = node.recorder.add, node.recorder.now
         self._status = StatusReporter(node, pod)
         self._sandbox: PodSandbox | None = None
-        self._size_limits: dict[str, int] = {}  # Of emptyDirs on disk, until they exceed it.
+        self._size_limits: dict[str, int] = {}  # Of the emptyDirs on disk that are still within it.
         self._making_sandbox = asyncio.Lock()
         self._tasks = asyncio.TaskGroup()
         added_at = asyncio.get_running_loop().time()
         context = PodContext(node, pod, added_at, self._status, self._tasks, self._ensure_sandbox)
         self._inits = [ContainerWorker(context, spec) for spec in pod.spec.init_containers]
-        self._mains = [ContainerWorker(context, spec) for spec in pod.spec.containers]
-        self._workers = [*self._inits, *self._mains]
+        self._regular = [ContainerWorker(context, spec) for spec in pod.spec.containers]
+        self._workers = [*self._inits, *self._regular]
         self._deleted = asyncio.Event()
         self._grace = 0
         self._record(f.PodAdded(self._now(), self._uid, pod.metadata.name, node.name))
@@ -70,7 +70,7 @@ class PodWorker:
             await asyncio.Event().wait()
 
     async def _check_volume_sizes(self) -> None:
-        """The kubelet evicts such a pod, but only at its next disk check, up to a minute later."""
+        """The kubelet evicts a pod whose emptyDir is too large, but up to a minute later."""
         for name, limit in list(self._size_limits.items()):
             used = await self._sandbox.volume_usage(name) if self._sandbox else None
             if used is not None and used > limit:
@@ -104,7 +104,7 @@ class PodWorker:
 
     async def _terminate(self) -> None:
         timing, meta = self._node.timing, self._pod.metadata
-        # All hooks begin at once. A sidecar's signal waits for all that started after it.
+        # All hooks begin at once. A sidecar is signalled once every later container has exited.
         await asyncio.gather(
             *(
                 worker.stop(self._grace, self._workers[at + 1 :] if worker in self._inits else [])

@@ -31,20 +31,16 @@ class Address:
             host, port = (parts.hostname or "").encode("idna").decode(), parts.port
         except ValueError:
             raise ValueError("its host or port is malformed.") from None
-        if (
-            parts.scheme not in ("http", "https")
-            or not re.fullmatch(r"[\w.:-]+", host)
-            or port == 0
-        ):
+        is_http = parts.scheme in ("http", "https")
+        if not is_http or not re.fullmatch(r"[\w.:-]+", host) or port == 0:
             raise ValueError("write it as http://HOST[:PORT][/PATH], or with https.")
         if parts.username is not None:
             raise ValueError("give credentials with --header 'Authorization: ...'.")
         path = f"{parts.path or '/'}?{parts.query}" if parts.query else parts.path
         if not path.isprintable():
             raise ValueError("its path has a control character.")
-        return cls(
-            parts.scheme, host, port or _usual_port(parts.scheme), "" if path == "/" else path
-        )
+        port = port or _usual_port(parts.scheme)
+        return cls(parts.scheme, host, port, "" if path == "/" else path)
 
     @property
     def authority(self) -> str:
@@ -76,7 +72,7 @@ class Load:
     streams: int = 0
     authorities: str | None = None  # CA certificates in PEM, to trust instead of the system's.
     senders: int = 0  # How many pods send the load. With 0, this machine sends it.
-    request_timeout: float | None = None  # If None, it follows from the first answers.
+    request_timeout: float | None = None  # If None, the first answers' latency decides.
 
     @property
     def first_answer_timeout(self) -> float:

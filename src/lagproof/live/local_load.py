@@ -19,7 +19,7 @@ from lagproof.runtime import background
 
 Finish = Callable[[], Awaitable[None]]  # Stops sending, and waits for the running requests.
 
-_RESOLVE_EVERY = 5
+_RESOLVE_EVERY = 5  # Seconds between DNS lookups of the address.
 
 
 @asynccontextmanager

@@ -16,8 +16,8 @@ from lagproof.rollout import Rollable
 class Observer:
     def __init__(self, client: Client, subject: LiveWorkload, recorder: Recorder) -> None:
         self.workload = subject.workload
-        self.pods: dict[str, Pod] = {}  # Those that may still run.
-        self.warnings: dict[str, str] = {}  # Each pod's latest.
+        self.pods: dict[str, Pod] = {}  # By UID; the pods that may still be running.
+        self.warnings: dict[str, str] = {}  # The reason of each pod's latest Warning event.
         self._client = client
         self._subject = subject
         self._record, self._now = recorder.add, recorder.now
@@ -50,18 +50,15 @@ class Observer:
 
     def _on_workload(self, workload: Rollable, gone: bool) -> None:
         if gone or workload.metadata.uid != self.workload.metadata.uid:
-            raise Inconclusive(
-                "workload-changed",
-                f"{self._subject} was deleted",
-                "Verify a rollout that keeps it.",
-            )
+            reason = f"{self._subject} was deleted"
+            raise Inconclusive("workload-changed", reason, "Verify a rollout that keeps it.")
         self.workload = workload
 
     def _on_pod(self, pod: Pod, gone: bool) -> None:
         meta, at = pod.metadata, self._now()
         uid, before = meta.uid, self.pods.get(meta.uid)
         if first := uid not in self._known:
-            # One that was already on its way out may be stuck there, on a dead node.
+            # Skip a pod that was terminating from the start: it may be stuck on a dead node.
             if gone or pod.terminal or meta.terminating or not self._subject.owns(pod):
                 return
             self._known.add(uid)
@@ -80,16 +77,15 @@ class Observer:
         else:
             self.pods[uid] = pod
         if not self._subject.services:
-            self._record_ready(
-                u for u, p in self.pods.items() if p.ready and not p.metadata.terminating
-            )
+            ready = (each.metadata for each in self.pods.values() if each.ready)
+            self._record_ready(each.uid for each in ready if not each.terminating)
 
     def _note_exits(self, pod: Pod, at: float, *, quietly: bool) -> None:
         uid, server = pod.metadata.uid, self._subject.roles.server.name
         lasting = {each.name for each in (*pod.spec.containers, *pod.spec.sidecars)}
         for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):
-            # While it waits to be restarted, the count does not yet include the last run.
-            last = status.restart_count - (status.state.waiting is None)
+            # While a container waits for its restart, restartCount is still that of its last run.
+            last = status.restart_count - (1 if status.state.waiting is None else 0)
             for run, state in ((last, status.last_state), (status.restart_count, status.state)):
                 ended, key = state.terminated, (uid, status.name, run)
                 if ended and status.name in lasting and key not in self._exits:

@@ -34,11 +34,11 @@ from lagproof.recording.recorder import Recorder
 from lagproof.rollout import Baseline, Rollable, restart
 from lagproof.runtime import background
 
-_POLL = 0.05
-_BATCH = 1  # Seconds of load. A baseline has at least two.
-_SKEW = 0.25  # One watch may be this far ahead of another.
-_TAIL = 5  # Seconds with no loss that end the load: a new pod or a pool may yet fail.
-_LONGEST_TAIL = 30
+_POLL = 0.05  # Seconds between checks of a condition.
+_BATCH = 1  # Seconds of load in a batch. The baseline compares the latency of two or more.
+_SKEW = 0.25  # One watch may be this many seconds ahead of another.
+_TAIL = 5  # Seconds with no loss after the rollout: a new pod or a pool may still fail.
+_LONGEST_TAIL = 30  # Seconds after the rollout at which the load ends, even if losses go on.
 _PING_INTERVAL = 5
 _PING_TIMEOUT = 10
 _MAX_SETTINGS = 900_000  # Bytes of settings. A Secret or ConfigMap holds 1 MiB.
@@ -222,7 +222,7 @@ class Verification:
             try:
                 async with asyncio.timeout(options.timeout):
                     self._record(f.BaselineStarted(self._now()))
-                    if await self._take_baseline() and await self._begin():
+                    if await self._take_baseline() and await self._begin_rollout():
                         await self._follow_to_end()
                         await finish()
                         self._record(f.RunFinished(self._now()))
@@ -252,8 +252,10 @@ class Verification:
         """Whether the pods carry the load with no rollout. If not, they are not restarted."""
 
         async def until(done: Callable[[], object]) -> None:
-            await self._until(lambda: self._baseline.last_loss or self._is_changed() or done())
-            if self._is_changed():
+            await self._until(
+                lambda: self._baseline.last_loss or self._template_changed() or done()
+            )
+            if self._template_changed():
                 reason = f"{self._subject} changed before the baseline was complete"
                 remedy = "Start lagproof some seconds before the deploy."
                 raise Inconclusive("workload-changed", reason, remedy)
@@ -264,21 +266,21 @@ class Verification:
             raise Inconclusive("only-redirects", reason, "Give the --url that it redirects to.")
         return holds
 
-    def _is_changed(self) -> bool:
+    def _template_changed(self) -> bool:
         return self._observer.workload.spec.template != self._subject.workload.spec.template
 
-    async def _begin(self) -> bool:
+    async def _begin_rollout(self) -> bool:
         if not self._options.watch:
             await self._restart()
             return True
         self._notify(f"Waiting for a deploy of {self._subject}.")
         await self._until(
             lambda: (
-                self._is_changed()
+                self._template_changed()
                 or (self._baseline.last_loss and self._now() > self._baseline.last_loss + _SKEW)
             )
         )
-        if self._is_changed():
+        if self._template_changed():
             self._rolling = True
             self._record(f.RolloutStarted(self._now() - _SKEW))
             facts, described = self._recorder.facts, self._subject.describe(self._observer.workload)
@@ -288,17 +290,16 @@ class Verification:
     async def _restart(self) -> None:
         if not self._observer.workload.rolled_out:
             reason = f"{self._subject} is no longer fully available, so it was not restarted"
-            raise Inconclusive(
-                "pod-not-ready", reason, "See its pods, and lower --rate if the load is the cause."
-            )
-        # It may have been paused since the user agreed. A restart would then wait until it is
-        # resumed.
+            remedy = "See its pods, and lower --rate if the load is the cause."
+            raise Inconclusive("pod-not-ready", reason, remedy)
+        # A Deployment may have been paused since the user agreed. A restart would then wait until
+        # the Deployment is resumed.
         require_rollable(replace(self._subject, workload=self._observer.workload), restart=True)
         self._record(f.RolloutStarted(self._now()))
         self._restart_sent = True
         await restart(self._client, self._subject.workload, {})
         self._rolling = True
-        await self._until(self._is_changed)
+        await self._until(self._template_changed)
 
     def _is_over(self) -> bool:
         workload, pods = self._observer.workload, self._observer.pods.values()
@@ -334,8 +335,5 @@ class Verification:
                 state = "still terminating" if pod.metadata.terminating else "not Ready"
                 reason += f": pod {pod.metadata.name} is {state}" + (f" ({why})" if why else "")
                 break
-        return Inconclusive(
-            "rollout-stuck",
-            reason,
-            self._with_restart_status("If it is only slow, raise --timeout."),
-        )
+        remedy = self._with_restart_status("If it is only slow, raise --timeout.")
+        return Inconclusive("rollout-stuck", reason, remedy)

@@ -6,16 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from lagproof.kube import (
-    Client,
-    DaemonSet,
-    Deployment,
-    NotFound,
-    Object,
-    Pod,
-    Service,
-    StatefulSet,
-)
+from lagproof.kube import Client, DaemonSet, Deployment, NotFound, Object, Pod, Service, StatefulSet
 from lagproof.live.address import Address
 from lagproof.live.errors import Refused
 from lagproof.manifest.document import Document, Lines
@@ -25,13 +16,17 @@ from lagproof.workload.model import Workload
 from lagproof.workload.roles import ContainerRoles, all_roles, roles_for
 
 NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
-_SHORT: dict[type[Rollable], str] = {Deployment: "deploy", StatefulSet: "sts", DaemonSet: "ds"}
+_SHORT_NAMES: dict[type[Rollable], str] = {
+    Deployment: "deploy",
+    StatefulSet: "sts",
+    DaemonSet: "ds",
+}
 
 
 def kind_named(word: str) -> type[Rollable] | None:
-    """In any of kubectl's spellings."""
+    """The kind that `word` names, in any of kubectl's spellings."""
     word = word.lower().removesuffix(".apps")
-    for kind, short in _SHORT.items():
+    for kind, short in _SHORT_NAMES.items():
         if word in (short, kind.resource.plural, kind.resource.kind.lower()):
             return kind
     return None
@@ -40,8 +35,8 @@ def kind_named(word: str) -> type[Rollable] | None:
 @dataclass(frozen=True)
 class LiveWorkload:
     workload: Rollable
-    services: list[Service]  # Those through which the load may reach it.
-    addressed: bool  # Whether the URL is known to be one of theirs.
+    services: list[Service]  # The Services through which the load may reach the workload.
+    addressed: bool  # Whether the URL is known to be the address of one of those Services.
 
     def __str__(self) -> str:
         return f"{self.workload.resource.kind.lower()}/{self.workload.metadata.name}"
@@ -61,6 +56,7 @@ class LiveWorkload:
         """A selector may match a canary's pods, or a Job's."""
         owner, meta = pod.metadata.controller, self.workload.metadata
         if owner and isinstance(self.workload, Deployment):
+            # A ReplicaSet is named DEPLOYMENT-HASH, with a very long Deployment name cut short.
             stem = owner.name.rpartition("-")[0]
             return owner.kind == "ReplicaSet" and stem[:200] == meta.name[:200]
         return owner is not None and owner.uid == meta.uid
@@ -100,7 +96,7 @@ async def find(
     named = [service for service in services if _is_at(service, address)]
     if ours := [service for service in named if service in selecting]:
         return LiveWorkload(workload, ours, addressed=True)
-    # It may be a gateway in front of the workload, so this is no reason to refuse.
+    # The URL may be a gateway in front of the workload, so this is no reason to refuse.
     return LiveWorkload(workload, selecting, addressed=False)
 
 
@@ -113,7 +109,7 @@ def _is_at(service: Service, address: Address) -> bool:
     meta, spec = service.metadata, service.spec
     if address.host in (spec.cluster_ip, *spec.cluster_ips, *spec.external_ips):
         return True
-    parts = address.host.split(".")
+    parts = address.host.split(".")  # NAME, NAME.NAMESPACE, or NAME.NAMESPACE.svc and a domain.
     return parts[:3] == [meta.name, meta.namespace, "svc"][: len(parts)]
 
 

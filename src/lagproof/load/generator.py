@@ -228,7 +228,7 @@ class Generator:
             if _is_warming_up(last) and (backend.pod, last.target) not in self._served
         }
         durations = (
-            r.ended - r.at for tries in tries_by_pod for r in tries if not _is_warming_up(r)
+            one.ended - one.at for tries in tries_by_pod for one in tries if not _is_warming_up(one)
         )
         self._reply(protocol.Serving(max(durations, default=0), silent))
 

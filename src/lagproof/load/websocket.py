@@ -24,7 +24,7 @@ class _WebSocket(Stream):
             if name.lower() == _SUBPROTOCOL_HEADER
             for word in value.split(",")
         ]
-        uri = WebSocketURI(False, host, 80, target.quoted_path, "")
+        uri = WebSocketURI(secure=False, host=host, port=80, path=target.quoted_path, query="")
         self._protocol = ClientProtocol(uri, subprotocols=offered or None, max_size=None)
 
     async def open(self, connection: Connection) -> Answer:

@@ -38,13 +38,13 @@ class Source:
 class Copy:
     source: str
     target: str  # Absolute.
-    into: bool  # The target is known to be a folder.
+    into_folder: bool  # The target is known to be a folder.
     origin: "Image | Source | str | None"  # A stage, a here-document, an image, or the context.
 
     def sources_of(self, path: str) -> list[str]:
         """The source paths that this COPY could put at `path`: its source, or a file inside it."""
         if path == self.target:
-            return [] if self.into else [self.source]
+            return [] if self.into_folder else [self.source]
         if not path.startswith(self.target.rstrip("/") + "/"):
             return []
         rest = path.removeprefix(self.target).lstrip("/")
@@ -117,6 +117,7 @@ def read_image(dockerfile: str) -> Image:
                     stage_args[name] = value if given else global_args[name]
         elif step.keyword == "FROM" and words:
             image = stages.get(words[0].lower()) or Image(dockerfile, words[0], step.line)
+            # A stage is known by its number, and by the NAME of `FROM image AS NAME`.
             names = [str(count), *(name.lower() for name in words[2:3])]
             stage_args, count, has_command = {}, count + 1, False
         elif image is None:
@@ -151,7 +152,8 @@ def _apply(image: Image, step: Instruction, words: list[str]) -> Image:
         case "ENV" if words and "=" not in words[0]:
             return replace(image, env={**image.env, words[0]: " ".join(words[1:])})
         case "ENV":
-            return replace(image, env={**image.env, **dict(w.partition("=")[::2] for w in words)})
+            pairs = (word.partition("=") for word in words)
+            return replace(image, env={**image.env, **{name: value for name, _, value in pairs}})
         case "RUN":
             bodies = (text for text, _ in step.heredocs.values())
             return replace(image, runs=(*image.runs, step.text, *bodies))
@@ -169,16 +171,16 @@ def _copies(
 ) -> tuple[Copy, ...]:
     *sources, destination = words
     target = _absolute(image.workdir, destination)
-    into = destination.endswith("/") or target in (image.workdir, "/")
+    into_folder = destination.endswith("/") or target in (image.workdir, "/")
     copies = []
     for source in sources:
         if source.startswith("<<") and (name := source.lstrip("<-")) in step.heredocs:
             text, line = step.heredocs[name]
-            copies.append(Copy(name, target, into, Source(text, image.file, line)))
+            copies.append(Copy(name, target, into_folder, Source(text, image.file, line)))
         else:
             # ADD unpacks archives, so what it brings is not among the context's files.
             is_archive = step.keyword == "ADD" and (".tar" in source or source.endswith(".tgz"))
-            copies.append(Copy(source, target, into, source if is_archive else origin))
+            copies.append(Copy(source, target, into_folder, source if is_archive else origin))
     return tuple(copies)
 
 

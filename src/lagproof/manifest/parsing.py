@@ -115,9 +115,9 @@ def _broken(where: str, problem: str, remedy: str) -> ManifestError:
 class _Anchor(NamedTuple):
     value: Any
     lines: Lines
-    values: int  # How many it holds, with aliases expanded.
+    values: int  # How many values the anchored value holds, with aliases expanded.
     characters: int
-    height: int
+    height: int  # How many levels deep it nests.
 
 
 class _Builder:
@@ -261,7 +261,8 @@ def _line(event: Any) -> int:
 def _typed(text: str, kind: str) -> Any:
     """The value of a scalar. The kind `!` means that the text decides."""
     if kind == "!":
-        kind = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False)).removeprefix(_TAG)
+        unquoted = (True, False)  # PyYAML's `implicit` pair for a plain scalar.
+        kind = _RESOLVER.resolve(yaml.ScalarNode, text, unquoted).removeprefix(_TAG)
     if kind not in _OTHER_KINDS:
         return text
     try:

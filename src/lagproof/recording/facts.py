@@ -37,9 +37,8 @@ class SourceLocations(msgspec.Struct, frozen=True):
     readiness: SourceLocation
     strategy: SourceLocation
     container: SourceLocation
-    publishes_unready: SourceLocation | None = (
-        None  # Only if the Service sets publishNotReadyAddresses.
-    )
+    # Only if the Service sets publishNotReadyAddresses.
+    publishes_unready: SourceLocation | None = None
 
 
 class OtherContainer(msgspec.Struct, frozen=True):
@@ -55,8 +54,8 @@ class Workload(msgspec.Struct, frozen=True):
     kind: str
     name: str
     replicas: int
-    recreates: bool
-    grace: int
+    recreates: bool  # Its strategy is Recreate.
+    grace: int  # terminationGracePeriodSeconds.
     program: str  # The command's first word only: arguments may hold secrets.
     pre_stop: str | None  # The hook's action: sleep, exec, httpGet or tcpSocket.
     readiness: str | None  # The probe's action.
@@ -66,7 +65,7 @@ class Workload(msgspec.Struct, frozen=True):
     # The other container that holds the Service's port, if the server does not.
     proxy_container: str = msgspec.field(default="", name="front")
     container: str = ""  # The server's container.
-    server: str = ""  # Its name in the table of servers.
+    server: str = ""  # The server's name in `workload.servers.SERVERS`.
     server_gets_signal: bool = False  # The command shows that no shell stays in front of it.
     stop_signal: str | None = None  # If the manifest or the image's name tells.
     hook_waits: float = 0  # The seconds that the preStop hook sleeps, as far as its text tells.
@@ -132,12 +131,12 @@ class RolloutStarted(Fact, frozen=True):
 class DrainBlocked(Fact, frozen=True):
     """An eviction was refused although every pod was healthy, so waiting cannot help."""
 
-    budgets: list[str]
-    location: SourceLocation = msgspec.field(name="place")  # Of the first one's limit.
+    budgets: list[str]  # The names of the PodDisruptionBudgets that refused it.
+    location: SourceLocation = msgspec.field(name="place")  # Of the first PDB's limit.
 
 
 class RunFinished(Fact, frozen=True):
-    """The rollout is over and every request has ended. Without it, nothing passes."""
+    """The rollout is over and every request has ended. A run without this fact never passes."""
 
 
 class InconclusiveReason(Fact, frozen=True, tag="Doubt"):
@@ -146,7 +145,7 @@ class InconclusiveReason(Fact, frozen=True, tag="Doubt"):
     code: InconclusiveCode = "unspecified"
     reason: str = ""
     remedy: str = ""
-    pod: str | None = None  # Whose output may tell more.
+    pod: str | None = None  # The UID of a pod whose output may tell more.
 
 
 class CommandRan(Fact, frozen=True):
@@ -269,7 +268,7 @@ class AcceptedUntil(PodFact, frozen=True):
 
 
 class ServedFrom(PodFact, frozen=True):
-    """lagproof sends test requests to a new pod once it is Ready. `at` is when the last failed."""
+    """lagproof sends test requests to a new pod once it is Ready. `at` is the last failure."""
 
     first_tried: float
 
@@ -278,7 +277,7 @@ class StreamEnded(PodFact, frozen=True):
     """A long-lived stream ended, and not because the client closed it."""
 
     client: ClientKind
-    connection: int  # That of the request which opened it.
+    connection: int  # The connection of the request that opened the stream.
     opened: float
     ending: str  # Such as "close code 1012".
     orderly: bool
@@ -291,7 +290,7 @@ class ClosedUnannounced(PodFact, frozen=True):
 
 
 class Request(Fact, frozen=True):
-    """`at` is when the client began it."""
+    """One request of the load. `at` is when the client began to send it."""
 
     ended: float
     late: float  # How far behind its schedule it began.
@@ -307,7 +306,7 @@ class Request(Fact, frozen=True):
     unframed: int | None = None  # The size of a body with no Content-Length and no chunks.
     detail: str = ""  # The outcome in the protocol's own words, such as "gRPC UNAVAILABLE".
     held: bool = False  # It opens a stream that is to stay open, and is not on the schedule.
-    view: str = ""  # Whose endpoint list chose its pod.
+    view: str = ""  # The node, or the ingress, whose endpoint list chose its pod.
     # The status with which an ingress answered a failure. The other fields tell of the pod's side.
     gateway_status: int | None = None
     connect_time: float = 0  # Of a pool's new connection: one round trip, as the client saw it.

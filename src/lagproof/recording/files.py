@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def replace_file(path: Path, data: bytes, mode: int | None = None) -> None:
-    """By a rename, so that a failure leaves the earlier file as it was. It follows no link."""
+    """Writes by a rename, so that a failure leaves the earlier file intact. Follows no symlink."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".lagproof-") as scratch:
         fresh = Path(scratch, "new")
         fresh.write_bytes(data)

@@ -16,7 +16,9 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^\s:/@]{0,200}:([^\s/]{1,500})@")
 _PAIR = re.compile(
     r"""(?<![\w.-])([\w.-]{1,80})["']?[ \t]*[=:][ \t]*(?=("[^"\n]*"|'[^'\n]*'|[^\s"',;&}]+))"""
 )
-_SHORT = 6  # A shorter value is masked only as a whole word, or it would shred the text.
+_SHORT_VALUE = (
+    6  # A shorter value is masked only as a whole word, or parts of other words would go too.
+)
 
 
 def looks_sensitive(name: str) -> bool:
@@ -47,7 +49,7 @@ class Masker:
 
     def __call__(self, text: str) -> str:
         found = [
-            re.escape(form) if len(form) >= _SHORT else rf"(?<!\w){re.escape(form)}(?!\w)"
+            re.escape(form) if len(form) >= _SHORT_VALUE else rf"(?<!\w){re.escape(form)}(?!\w)"
             for form in self._spellings
             if form in text
         ]

@@ -8,7 +8,7 @@ from lagproof.workload.roles import ContainerRoles, roles_for
 
 
 def why_not_run(container: Container, options: Options, sandbox: str) -> str | None:
-    """For a container other than the server, which always runs."""
+    """Why a container does not run, or None if it does. Not for the server, which always runs."""
     if container.name in options.skipped:
         return "--skip-container"
     if sandbox == "process":
@@ -21,7 +21,7 @@ def why_not_run(container: Container, options: Options, sandbox: str) -> str | N
 def choose_roles(
     workload: Workload, port: ServicePort, options: Options, sandbox: str
 ) -> ContainerRoles:
-    """The usual roles, but for --container and for a proxy that cannot run here."""
+    """The roles that `roles_for` gives, changed by --container or if the proxy cannot run here."""
     _check_names(workload, options)
     document, target = workload.document, port.target_port or port.port
     usual = roles_for(workload, target)
@@ -58,13 +58,11 @@ def server_port(roles: ContainerRoles, port: ServicePort) -> int:
 
 
 def _check_names(workload: Workload, options: Options) -> None:
-    everyone = sorted(workload.all_containers, key=lambda each: not each.is_init)
-    regular = [each for each in everyone if not each.is_init]
-    for wanted, among in (([options.container], regular), (options.skipped, everyone)):
+    inits_first = sorted(workload.all_containers, key=lambda each: not each.is_init)
+    regular = [each for each in inits_first if not each.is_init]
+    for wanted, among in (([options.container], regular), (options.skipped, inits_first)):
         names = [container.name for container in among]
         if unknown := [name for name in wanted if name and name not in names]:
-            problem, remedy = (
-                f"the pod has no container `{unknown[0]}`.",
-                f"Choose from {', '.join(names)}.",
-            )
+            problem = f"the pod has no container `{unknown[0]}`."
+            remedy = f"Choose from {', '.join(names)}."
             raise workload.document.error((*POD, "containers"), problem, remedy)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from lagproof.cluster import Cluster
 from lagproof.diagnose.inconclusive import Inconclusive
+from lagproof.diagnose.run import KUBELET_MINIMUM_GRACE
 from lagproof.kube import EndpointSlice
 from lagproof.kubelet import NodeContext
 from lagproof.load import protocol as load
@@ -22,9 +23,9 @@ from lagproof.rollout import Baseline, Rollable, restart
 from lagproof.runtime import Informer, background
 
 _EXTRA_TIME = 5  # Seconds that a request may take beyond its normal duration.
-_BASELINE = 1  # Seconds of load.
-_SHOWN = 4000  # Characters of a load tool's output.
-_HINTS = {
+_BASELINE_SECONDS = 1
+_OUTPUT_KEPT = 4000  # Characters of a load tool's output.
+_LISTEN_HELP = {
     "container": "The server must listen on all addresses (0.0.0.0), at the manifest's port. It "
     "reaches this machine's services at the ports given with --forward.",
     "namespaces": "The server must listen on all addresses (0.0.0.0), at the manifest's port. It "
@@ -44,12 +45,12 @@ class RolloutDriver:
         self._node = node
         self._record, self._now = node.recorder.add, node.recorder.now
         self._routing = routing
-        self._pods = PodTracker(_HINTS[node.sandbox.kind])
+        self._pods = PodTracker(_LISTEN_HELP[node.sandbox.kind])
         self._workloads: Informer[Rollable] = Informer(node.client, type(plan.workload))
         self._slices = Informer(node.client, EndpointSlice)
         self._rolled_out = 0  # The latest generation whose rollout is complete.
         self._backends: dict[str, load.Backend] = {}  # Every pod that was ever ready.
-        batch = math.ceil(max(options.rate * _BASELINE / 2, len(options.clients)))
+        batch = math.ceil(max(options.rate * _BASELINE_SECONDS / 2, len(options.clients)))
         self._baseline = Baseline(node.recorder, len(options.targets), batch)
         self._before_signal = RequestsBeforeSignal(lambda command: self._send(command))
         self._replies: list[load.Serving | load.Finished] = []
@@ -90,9 +91,8 @@ class RolloutDriver:
             self._replies.append(reply)
             self._changed.set()
         elif isinstance(reply, f.CommandRan):
-            self._record(
-                f.CommandRan(reply.at, self._node.mask(reply.output)[-_SHOWN:], reply.code)
-            )
+            output = self._node.mask(reply.output)[-_OUTPUT_KEPT:]
+            self._record(f.CommandRan(reply.at, output, reply.code))
         else:
             self._record(reply)
 
@@ -151,7 +151,8 @@ class RolloutDriver:
         for uid, last in reply.silent.items():
             reason = f"pod {self._pods.name(uid)} is Ready, but never served ({last})"
             spoken = "gRPC with no TLS" if "grpc" in self._options.clients else "plain HTTP/1.1"
-            remedy = f"See its output. It must speak {spoken}. {_HINTS[self._node.sandbox.kind]}"
+            listen_help = _LISTEN_HELP[self._node.sandbox.kind]
+            remedy = f"See its output. It must speak {spoken}. {listen_help}"
             raise Inconclusive("never-served", reason, remedy, uid)
         return reply.slowest
 
@@ -215,12 +216,8 @@ class RolloutDriver:
                 raise LoadEnded
             if crash_loop := self._pods.crash_loop():
                 raise crash_loop
-            left = (
-                max(began, self._pods.progressed_at)
-                + self._longest_step()
-                + extra_time
-                - self._now()
-            )
+            deadline = max(began, self._pods.progressed_at) + self._longest_step() + extra_time
+            left = deadline - self._now()
             if left < 0:
                 raise self._pods.why_stuck(self._now())
             self._changed.clear()
@@ -236,7 +233,8 @@ class RolloutDriver:
             seconds += self._request_timeout + options.lag + options.min_sync_period
             seconds += self._plan.min_ready_seconds + (options.ingress_lag or 0)
         if self._pods.terminating:
-            seconds += self._plan.written_pod.spec.termination_grace_period_seconds + 2
+            seconds += self._plan.written_pod.spec.termination_grace_period_seconds
+            seconds += KUBELET_MINIMUM_GRACE
         return seconds
 
 

@@ -14,7 +14,7 @@ from lagproof.kube import (
 )
 
 # kubectl waits 5 s, and autoscalers less. The sooner the next pod goes, the harder the test.
-_RETRY = 0.25
+_RETRY_SECONDS = 0.25
 
 
 async def cordon(client: Client, node: str) -> list[Pod]:
@@ -30,20 +30,21 @@ async def evict(client: Client, pods: list[Pod], replicas: int) -> list[str]:
         budgets = [b for b in (await client.list(PodDisruptionBudget)).items if b.selects(left[0])]
         refused = await asyncio.gather(*(_is_refused(client, pod, len(budgets)) for pod in left))
         left = [pod for pod, stays in zip(left, refused, strict=True) if stays]
-        # A budget that has let one pod go will let the next, once that one is replaced.
+        # A PodDisruptionBudget that allowed one eviction allows another once that pod is replaced.
         if left == pods and (len(budgets) > 1 or any(_never_allows(b, replicas) for b in budgets)):
             return [budget.metadata.name for budget in budgets]
         if left:
-            await asyncio.sleep(_RETRY)
+            await asyncio.sleep(_RETRY_SECONDS)
     return []
 
 
 async def _is_refused(client: Client, pod: Pod, budgets: int) -> bool:
     try:
         await client.evict(pod)
-    except (NotFound, Conflict):  # It has gone by itself.
+    except (NotFound, Conflict):  # The pod is already gone.
         pass
     except ApiError as error:
+        # A pod that several PodDisruptionBudgets select is refused with 500, not with 429.
         if not isinstance(error, TooManyRequests) and budgets < 2:
             raise
         return True
@@ -51,7 +52,7 @@ async def _is_refused(client: Client, pod: Pod, budgets: int) -> bool:
 
 
 def _never_allows(budget: PodDisruptionBudget, replicas: int) -> bool:
-    """Whether it allows nothing although it has found every pod healthy."""
+    """Whether the PodDisruptionBudget allows no eviction although every pod is healthy."""
     status = budget.status
     current = status.observed_generation >= budget.metadata.generation
     return current and status.current_healthy == replicas and not status.disruptions_allowed

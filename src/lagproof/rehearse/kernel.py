@@ -20,12 +20,12 @@ class Kernel:
     tables: dict[str, Nftables]  # By node.
     # The nodes share one network, so the Service has another address on each.
     entrances: list[Backend]
-    events: socket.socket  # Tells where each new connection went.
+    events: socket.socket  # Conntrack events, which tell the pod that each new connection went to.
 
 
 @asynccontextmanager
 async def kernel_rules(sandbox: Sandbox, plan: Plan, nodes: Sequence[str]) -> AsyncIterator[Kernel]:
-    """The tables go with the sandbox."""
+    """Sets up each node's nftables table. The tables disappear with the sandbox's network."""
     if not isinstance(sandbox, NamespaceSandbox):
         raise SandboxError(
             f"The {sandbox.kind} sandbox has no network of its own in which to write rules. Give "
@@ -40,9 +40,7 @@ async def kernel_rules(sandbox: Sandbox, plan: Plan, nodes: Sequence[str]) -> As
             os.pwrite(rules.fileno(), script.encode(), 0)
             process = await sandbox.start_admin([program, *arguments], rules, output.extend)
         status, text = await process.wait(), output.decode(errors="replace")
-        if (
-            status and script
-        ):  # On a node it would be tried again; here a retry would spoil the timing.
+        if status and script:  # A node would retry the write, but that would spoil a run's timing.
             reason = text.partition("\n")[0]
             raise SandboxError(f"nft failed ({reason}). Load the nf_tables modules, {_WITHOUT}")
         return status, text, text

@@ -56,9 +56,8 @@ async def load_process(
 
     async def listen() -> None:
         decoder = msgspec.json.Decoder(Reply)
-        with suppress(
-            ConnectionError, msgspec.DecodeError
-        ):  # If it dies, its last line may be cut.
+        # If the load process dies, its last line may be cut short.
+        with suppress(ConnectionError, msgspec.DecodeError):
             async for line in reader:
                 on_reply(decoder.decode(line))
         code = await process.wait()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from lagproof.diagnose.inconclusive import Inconclusive
 from lagproof.recording import facts as f
 
-_CRASHES = 2  # After this many, the next start is ten seconds away and no likelier to work.
+_CRASH_LOOP = 2  # After this many, the next start is ten seconds away and no likelier to work.
 
 
 @dataclass
@@ -16,19 +16,18 @@ class _Pod:
     deleted: bool = False
     gone: bool = False
     crashes: int = 0
-    code: int = 0
-    crashed: str = ""  # The container, unless it is the server.
+    code: int = 0  # The exit code of the last crash.
+    crashed: str = ""  # The container that last crashed; empty for the server's.
     running: set[str] = field(default_factory=set)  # The containers that have ever started.
-    failing: dict[str, str] = field(default_factory=dict)  # By probe or hook.
-    counting_down: set[tuple[str, str]] = field(default_factory=set)  # Containers' failing probes.
+    failing: dict[str, str] = field(default_factory=dict)  # Why each probe or hook failed.
+    failing_probes: set[tuple[str, str]] = field(default_factory=set)  # Container and probe.
     restarting: set[str] = field(default_factory=set)  # Containers that are killed or have exited.
 
     @property
     def is_unsettled(self) -> bool:
         """Whether a probe or a restart is under way that can still cost requests."""
-        return bool(
-            self.restarting or (not self.crashes and (self.counting_down or not self.ready))
-        )
+        probe_is_failing = self.failing_probes or not self.ready
+        return bool(self.restarting or (probe_is_failing and not self.crashes))
 
     @property
     def failed_checks(self) -> str:
@@ -36,8 +35,8 @@ class _Pod:
 
 
 class PodTracker:
-    def __init__(self, hint: str) -> None:
-        self._hint = hint
+    def __init__(self, listen_help: str) -> None:
+        self._help = listen_help
         self._pods: dict[str, _Pod] = {}
         self.progressed_at = 0.0
         self.start_failure: f.StartFailed | None = None
@@ -63,9 +62,9 @@ class PodTracker:
         pod = self._pods[fact.pod]
         before = (pod.was_ready, pod.deleted, pod.gone)
         if isinstance(fact, f.Probed):
-            probe = {(fact.container, fact.probe)}
-            counts = not (fact.passed or fact.errored)
-            pod.counting_down = pod.counting_down | probe if counts else pod.counting_down - probe
+            pod.failing_probes.discard((fact.container, fact.probe))
+            if not (fact.passed or fact.errored):
+                pod.failing_probes.add((fact.container, fact.probe))
         match fact:
             case f.Unhealthy(container=name):
                 pod.restarting.add(name)
@@ -89,21 +88,18 @@ class PodTracker:
             case f.ContainerExited(finished=False) if not pod.deleted:
                 pod.crashes, pod.code, pod.crashed = pod.crashes + 1, fact.code, fact.container
                 pod.restarting.add(fact.container)
-        if isinstance(fact, f.PodAdded | f.Unhealthy) or before != (
-            pod.was_ready,
-            pod.deleted,
-            pod.gone,
-        ):
+        after = (pod.was_ready, pod.deleted, pod.gone)
+        if isinstance(fact, f.PodAdded | f.Unhealthy) or before != after:
             self.progressed_at = fact.at
 
     def crash_loop(self) -> Inconclusive | None:
         for uid, pod in self._pods.items():
-            if pod.crashes >= _CRASHES:
+            if pod.crashes >= _CRASH_LOOP:
                 state = "keeps exiting" if pod.was_ready else "never became ready: it keeps exiting"
                 if pod.crashed:
                     state += f" in container {pod.crashed}"
                 reason = f"pod {pod.name} {state}, last with code {pod.code}{pod.failed_checks}"
-                return Inconclusive("pod-crash-loop", reason, f"See its output. {self._hint}", uid)
+                return Inconclusive("pod-crash-loop", reason, f"See its output. {self._help}", uid)
         return None
 
     def why_stuck(self, now: float) -> Inconclusive:
@@ -114,15 +110,12 @@ class PodTracker:
                 reason = f"pod {pod.name} {state} (waited {waited}){pod.failed_checks}"
                 if pod.running and "" not in pod.running:
                     reason += "; its server has not started (--skip-container leaves one out)"
-                remedy = f"See its output; if it is only slow, raise --start-timeout. {self._hint}"
+                remedy = f"See its output; if it is only slow, raise --start-timeout. {self._help}"
                 return Inconclusive("pod-not-ready", reason, remedy, uid)
-            if pod.counting_down and not pod.deleted:
+            if pod.failing_probes and not pod.deleted:
                 reason = f"a probe of pod {pod.name} still fails after {waited}{pod.failed_checks}"
                 remedy = "Correct the probe, or raise --start-timeout to see the kubelet act on it."
                 return Inconclusive("probe-failing", reason, remedy, uid)
         reason = f"the rollout made no progress for {waited}"
-        return Inconclusive(
-            "rollout-stuck",
-            reason,
-            "Raise --start-timeout, and look at a recording (--record).",
-        )
+        remedy = "Raise --start-timeout, and look at a recording (--record)."
+        return Inconclusive("rollout-stuck", reason, remedy)

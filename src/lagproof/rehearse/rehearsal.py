@@ -26,7 +26,7 @@ from lagproof.rehearse.submission import submit
 from lagproof.runtime import background
 from lagproof.sandbox import ContainerSandbox, SandboxError
 
-_HEARTBEAT = 0.1
+_HEARTBEAT = 0.1  # Seconds between checks that the event loop is not blocked.
 
 
 class Rehearsal(NamedTuple):
@@ -134,11 +134,8 @@ async def _run(plan: Plan, options: Options, node: NodeContext, kernel: Kernel |
     except Inconclusive as error:
         recorder.add(error.as_fact(recorder.now()))
     except LoadDied as error:
-        recorder.add(
-            f.InconclusiveReason(
-                recorder.now(), "load-failed", f"the load process died: {error}", "Rehearse again."
-            )
-        )
+        died = f"the load process died: {error}"
+        recorder.add(f.InconclusiveReason(recorder.now(), "load-failed", died, "Rehearse again."))
     except SandboxError as error:
         broke = f"the sandbox broke: {node.mask(str(error)).rstrip('.')}"
         recorder.add(

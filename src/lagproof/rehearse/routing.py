@@ -39,13 +39,13 @@ class Routing:
 
     def leads_to_just(self, pods: set[str]) -> bool:
         views = [{backend.pod for backend in backends} for backends in self._views.values()]
-        if self._local:  # Each node has only its own.
+        if self._local:  # Under the Local traffic policy, each node lists only its own pods.
             return set().union(*views) == pods
         return all(view == pods for view in views)
 
     def _update(self, view: str, destinations: Iterable[Destination]) -> None:
         backends, recorder = self._backends(destinations, view), self._node.recorder
-        if self._views.get(view, backends) != backends:  # The load may not use this view.
+        if view in self._views and self._views[view] != backends:  # Only lists that the load uses.
             self._views[view] = backends
             self._send(load.Route(backends, view))
             recorder.add(f.RulesSynced(recorder.now(), sorted(b.pod for b in backends), view))

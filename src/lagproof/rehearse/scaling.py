@@ -16,8 +16,8 @@ def scaled(spec: DeploymentSpec, replicas: int) -> DeploymentSpec:
     if replicas == spec.replicas or spec.strategy.type == "Recreate" or not spec.replicas:
         return msgspec.structs.replace(spec, replicas=replicas)
     least, most = bounds(spec)
-    unavailable = _missing(spec.replicas - least, spec.replicas, replicas)
-    # One pod cannot be partly missing, and a rollout needs one of the two to move.
+    unavailable = _scaled_count(spec.replicas - least, spec.replicas, replicas)
+    # maxUnavailable may have been scaled to 0, and a rollout needs that or maxSurge to be above 0.
     surge = math.ceil((most - spec.replicas) * replicas / spec.replicas)
     if not surge and not unavailable:
         surge = 1
@@ -30,7 +30,7 @@ def scaled(spec: DeploymentSpec, replicas: int) -> DeploymentSpec:
 def scaled_unavailable(limit: int | str, declared: int, replicas: int) -> int:
     """A StatefulSet's `maxUnavailable`. Its percentage rounds down, but never to none."""
     count = amount(limit, declared, round_up=False)
-    return max(_missing(max(count, 1), declared, replicas), 1)
+    return max(_scaled_count(max(count, 1), declared, replicas), 1)
 
 
 def scaled_budget(
@@ -44,11 +44,11 @@ def scaled_budget(
     else:
         return spec
     if allowed:
-        allowed = max(_missing(allowed, declared, replicas), 1)
+        allowed = max(_scaled_count(allowed, declared, replicas), 1)
     return msgspec.structs.replace(spec, min_available=None, max_unavailable=allowed)
 
 
-def _missing(count: int, declared: int, replicas: int) -> int:
+def _scaled_count(count: int, declared: int, replicas: int) -> int:
     if count and count >= declared:
         return replicas
     return min(max(1, count * replicas // declared), replicas - 1) if count else 0

@@ -13,7 +13,7 @@ from lagproof.report.text import output_of, printable
 from lagproof.report.timeline import timeline
 
 _MARGIN = 0.3  # Seconds shown around the run.
-_HISTORY = 40  # The most events shown for a pod. One in a crash loop has far more.
+_MAX_EVENTS = 40  # The most events shown for a pod. One in a crash loop has far more.
 
 
 def chart(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -39,7 +39,7 @@ class _Chart:
             lanes.append(
                 {"name": name, "served": self._served(without_pod), "history": self._changes()}
             )
-        # Each text stands once, however many requests share it.
+        # Each distinct text is stored once, and requests refer to it by its index.
         words: defaultdict[str, int] = defaultdict(lambda: len(words))
         lost = [
             (
@@ -65,7 +65,7 @@ class _Chart:
         return round(min(time, self._end) - self._origin, 3)
 
     def _served(self, requests: Iterable[f.Request]) -> list[int]:
-        """Milliseconds from each to the next, which keeps a long run's page small."""
+        """The milliseconds between served requests. Differences keep a long run's page small."""
         times = (round(self._at(each.at) * 1000) for each in requests if not each.lost)
         return [later - earlier for earlier, later in pairwise((0, *times))]
 
@@ -92,7 +92,7 @@ class _Chart:
             "containers": [self._container(n, c) for n, c in {"": pod, **pod.others}.items()],
             "routes": [self._route(pod, *view) for view in _views(self._run).items()],
             "served": self._served(pod.requests) if pod.requests else None,
-            "history": history[:_HISTORY],
+            "history": history[:_MAX_EVENTS],
             "output": printable(output_of(pod)).rstrip(),
         }
 
@@ -120,15 +120,9 @@ def _times(run: Run) -> Iterator[float]:
     """The time of everything that is drawn. A request that timed out is drawn where it was sent."""
     yield run.setup.at + 1
     yield from (each.at if each.outcome == "timeout" else each.ended for each in run.requests)
-    kinds = (
-        f.InconclusiveReason,
-        f.DrainBlocked,
-        f.RulesSynced,
-        f.PodAdded,
-        f.PodDeleted,
-        f.ReadinessChanged,
-    )
-    for kind in (*kinds, f.ContainerStarted, f.ContainerExited, f.ExitSeen, f.AddressRemoved):
+    of_run = (f.InconclusiveReason, f.DrainBlocked, f.RulesSynced)
+    of_pods = (f.PodAdded, f.PodDeleted, f.ReadinessChanged, f.AddressRemoved)
+    for kind in (*of_run, *of_pods, f.ContainerStarted, f.ContainerExited, f.ExitSeen):
         yield from (fact.at for fact in run.all(kind))
 
 
@@ -143,7 +137,7 @@ def _views(run: Run) -> dict[str, History]:
 
 
 def _phases(container: Container) -> Iterator[tuple[float, str]]:
-    """When each phase began. An empty one is a time with no process."""
+    """When each phase began. An empty phase means that no process runs."""
     deleted, is_server = container.deleted, isinstance(container, Pod)
     exits = [*container.all(f.ContainerExited), *container.all(f.ExitSeen)]
     gone = min((fact.at for fact in exits if fact.at >= deleted), default=NEVER)

@@ -15,7 +15,7 @@ from lagproof.diagnose.registry import CAUSES
 from lagproof.report.json_result import SCHEMA, encode, finding_fields
 from lagproof.report.text import COLOURS, ignored_mark, printable
 
-_LISTED = 8
+_MAX_NAMES = 8
 
 
 def _count(number: int, noun: str) -> str:
@@ -42,7 +42,7 @@ def to_text(result: CheckResult, width: int | None, *, coloured: bool) -> str:
             "nothing was checked: the files hold no whole Deployment, StatefulSet or DaemonSet"
         )
     elif result.verdict == "fail" and not any(
-        f.severity == "error" and f.cause not in result.ignored for f in result.findings
+        each.severity == "error" and each.cause not in result.ignored for each in result.findings
     ):
         summary += "; --strict fails on warnings"
     lines = [f"{styled(result.verdict.upper(), COLOURS[result.verdict])}  {styled(summary)}"]
@@ -56,8 +56,8 @@ def to_text(result: CheckResult, width: int | None, *, coloured: bool) -> str:
     if result.workloads or result.unchecked:
         lines += ["", styled("Not checked")]
     for reason, names in result.unchecked.items():
-        more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-        lines.append(body(f"- {', '.join(names[:_LISTED])}{more}: {reason}"))
+        more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+        lines.append(body(f"- {', '.join(names[:_MAX_NAMES])}{more}: {reason}"))
     if result.workloads:
         lines.append(body("- what the app does on the signal: `lagproof rehearse` shows that"))
     return "\n".join(lines if coloured else map(click.unstyle, lines))

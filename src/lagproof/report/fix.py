@@ -41,9 +41,7 @@ class FixResult:
     diff: str
     files: list[str]
     patches: list[str]
-    remaining: Sequence[
-        Finding
-    ] = ()  # Faults that a passing last rehearsal or `check` still shows.
+    remaining: Sequence[Finding] = ()  # What a passing last rehearsal, or `check`, still finds.
 
     @property
     def last(self) -> Diagnosis:

@@ -12,7 +12,7 @@ from lagproof.recording.facts import CommandRan, DrainBlocked
 from lagproof.report.text import COLOURS, ignored_mark, listed, output_of, pods, printable
 from lagproof.report.timeline import timeline
 
-_MOMENTS = 24  # The most lines of a timeline. A pod in a crash loop has far more.
+_MAX_LINES = 24  # The most lines of a timeline. A pod in a crash loop has far more.
 
 
 def summary(diagnosis: Diagnosis) -> str:
@@ -133,10 +133,10 @@ def pod_to_quote(diagnosis: Diagnosis) -> Pod | None:
 def _timeline(page: "Page", pod: Pod, diagnosis: Diagnosis) -> None:
     origin, moments = timeline(pod, diagnosis)
     page.heading((f"Pod {pod.name}", "bold"), (f"  seconds since its {origin}", "dim"))
-    for moment in moments[:_MOMENTS]:
+    for moment in moments[:_MAX_LINES]:
         page.body(f"{moment.at:6.2f}  {moment.text}", style="red" if moment.lost else "")
-    if len(moments) > _MOMENTS:
-        page.body(f"and {len(moments) - _MOMENTS} more, in the recording")
+    if len(moments) > _MAX_LINES:
+        page.body(f"and {len(moments) - _MAX_LINES} more, in the recording")
 
 
 class Page:

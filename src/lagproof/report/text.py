@@ -30,7 +30,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def output_of(pod: Pod) -> str:
-    """The server's, and then each other container's under its name."""
+    """The server's output, and then each other container's output under its name."""
     others = (fact for container in pod.others.values() for fact in container.all(PodOutput))
     return "".join(fact.text for fact in pod.all(PodOutput)) + "".join(
         f"\n[container {fact.container}]\n{fact.text}" for fact in others

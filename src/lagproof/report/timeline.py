@@ -28,7 +28,7 @@ def timeline(pod: Pod, diagnosis: Diagnosis) -> tuple[str, list[Moment]]:
     return origin, [m._replace(at=m.at - start) for m in moments if m.lost or start <= m.at < NEVER]
 
 
-def _container_events(pod: Container) -> Iterator[Moment]:
+def _container_events(container: Container) -> Iterator[Moment]:
     plain: dict[type[f.Fact], str] = {
         f.PodAdded: "created",
         f.ContainerStarted: "process started",
@@ -36,27 +36,25 @@ def _container_events(pod: Container) -> Iterator[Moment]:
         f.AddressRemoved: "address removed",
     }
     for kind, text in plain.items():
-        yield from (Moment(fact.at, text) for fact in pod.all(kind))
-    for change in pod.all(f.ReadinessChanged):
+        yield from (Moment(fact.at, text) for fact in container.all(kind))
+    for change in container.all(f.ReadinessChanged):
         yield Moment(change.at, "Ready" if change.ready else "no longer Ready")
-    for deleted in pod.all(f.PodDeleted):
+    for deleted in container.all(f.PodDeleted):
         yield Moment(deleted.at, f"deleted, with a grace period of {deleted.grace} s")
-    for hook in pod.all(f.HookRan):
+    for hook in container.all(f.HookRan):
         ending = {"ok": "ended", "overran": "ran out of time"}.get(hook.result, hook.result)
         yield Moment(hook.began, f"{hook.hook} began")
         yield Moment(hook.at, f"{hook.hook} {ending}")
-    for unhealthy in pod.all(f.Unhealthy):
+    for unhealthy in container.all(f.Unhealthy):
         yield Moment(unhealthy.at, f"{unhealthy.check} check failed: {unhealthy.detail}")
-    for signal in pod.all(f.SignalSent):
-        yield Moment(
-            signal.at,
-            f"{signal.signal}, with no handler" if signal.handled is False else signal.signal,
-        )
-    for seen in pod.all(f.ExitSeen):
+    for signal in container.all(f.SignalSent):
+        unhandled = ", with no handler" if signal.handled is False else ""
+        yield Moment(signal.at, f"{signal.signal}{unhandled}")
+    for seen in container.all(f.ExitSeen):
         yield Moment(seen.at, f"seen to have exited with {seen.code}")
-    for warned in pod.all(f.Warned):
+    for warned in container.all(f.Warned):
         yield Moment(warned.at, f"warning: {warned.reason}")
-    for exited in pod.all(f.ContainerExited):
+    for exited in container.all(f.ContainerExited):
         yield Moment(exited.at, f"exited with {exited.code}")
 
 

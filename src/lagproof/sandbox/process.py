@@ -90,12 +90,12 @@ class ProcessSandbox:
         self.reason = reason
         self._addresses = PodAddresses()
         self._ports = Ports()
-        self._pods: dict[str, _Pod] = {}  # Removed ones too, for `locate`.
+        self._pods: dict[str, _Pod] = {}  # By IP. Removed pods stay, for `locate`.
         self._clients = SupervisorGroup()
 
     async def close(self) -> None:
         groups = [self._clients, *(pod.group for pod in self._pods.values())]
-        for supervisors in groups:  # Before the first await, which may be cancelled.
+        for supervisors in groups:  # Tell all to stop first: an await below may be cancelled.
             supervisors.shut()
         self._ports.close()
         for supervisors in groups:

@@ -57,11 +57,11 @@ class Relay:
     async def _serve(self, inner: socket.socket) -> None:
         # Unless both directions end cleanly, reset both ends. A normal close would make a broken
         # stream look complete.
-        _reset_on_close(inner, True)
+        _reset_on_close(inner, reset=True)
         with contextlib.suppress(OSError):
             inner.setblocking(False)
             with await connect(socket.socket(), ("127.0.0.1", self._port)) as outer:
-                _reset_on_close(outer, True)
+                _reset_on_close(outer, reset=True)
                 try:
                     async with asyncio.TaskGroup() as pumps:
                         pumps.create_task(self._pump(inner, outer))
@@ -69,8 +69,8 @@ class Relay:
                 except* OSError:
                     pass
                 else:
-                    _reset_on_close(inner, False)
-                    _reset_on_close(outer, False)
+                    _reset_on_close(inner, reset=False)
+                    _reset_on_close(outer, reset=False)
 
     async def _pump(self, source: socket.socket, sink: socket.socket) -> None:
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -80,5 +80,5 @@ class Relay:
         sink.shutdown(socket.SHUT_WR)
 
 
-def _reset_on_close(sock: socket.socket, reset: bool) -> None:
+def _reset_on_close(sock: socket.socket, *, reset: bool) -> None:
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))

@@ -79,7 +79,9 @@ def _lagproof_kubeconfig(pytestconfig: pytest.Config) -> Iterator[Path | None]:
             yield kubeconfig
     except (envtest.StartError, OSError) as error:
         remedy = "Correct the variable, or pass --lagproof-embedded."
-        raise pytest.fail.Exception(f"KUBEBUILDER_ASSETS: {error}\n{remedy}", False) from None
+        raise pytest.fail.Exception(
+            f"KUBEBUILDER_ASSETS: {error}\n{remedy}", pytrace=False
+        ) from None
 
 
 def _start(config: pytest.Config, kubeconfig: Path | None) -> AbstractAsyncContextManager[Cluster]:
@@ -105,6 +107,8 @@ def cluster(request: pytest.FixtureRequest) -> Cluster:
     elif request.config.pluginmanager.has_plugin("asyncio"):
         runner = "_lagproof_asyncio"
     else:
-        pytest.fail("`cluster` needs pytest-asyncio: pip install 'lagproof[testing]'", False)
+        pytest.fail(
+            "`cluster` needs pytest-asyncio: pip install 'lagproof[testing]'", pytrace=False
+        )
     started: Cluster = request.getfixturevalue(runner)
     return started

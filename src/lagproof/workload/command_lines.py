@@ -50,13 +50,13 @@ class Context:
     env: Mapping[str, str] = field(repr=False)
     mounts: Sequence[str]
     stop_signals: Sequence[str]  # Every signal that the container may be stopped with.
-    is_pid_1: bool  # Whether the container's command is.
+    is_pid_1: bool  # Whether the container's command runs as PID 1.
 
     def paths(self, program: str) -> list[str]:
         """Where a program is looked for. The base image's PATH cannot be seen."""
         search = re.sub(rf"\$\{{?PATH\}}?|{UNKNOWN}", USUAL_PATH, self.env.get("PATH", USUAL_PATH))
         folders = [""] if "/" in program else search.split(":")
-        return [posixpath.normpath(posixpath.join(self.workdir, f, program)) for f in folders]
+        return [posixpath.normpath(posixpath.join(self.workdir, each, program)) for each in folders]
 
     def is_mounted(self, path: str) -> bool:
         return any(f"{path}/".startswith(mount.rstrip("/") + "/") for mount in self.mounts)
@@ -77,15 +77,13 @@ class Shell:
     name: str
     text: str = field(repr=False)
     script: shell.Script | None  # None if it cannot be found, or not understood.
-    source: Source | None  # None for `-c`.
-    inline: bool
+    source: Source | None = None  # The script's file, if it was found.
+    inline: bool = False  # The script is the argument of `-c`.
 
     def locate(self, command: Command, otherwise: SourceLocation) -> SourceLocation:
-        return (
-            SourceLocation(self.source.file, self.source.line + command.line)
-            if self.source
-            else otherwise
-        )
+        if self.source:
+            return SourceLocation(self.source.file, self.source.line + command.line)
+        return otherwise
 
 
 def signal_name(written: str) -> str:
@@ -130,7 +128,7 @@ def shell_started_by(words: Sequence[str], context: Context) -> Shell | None:
         if not rest:
             return None
         if "c" in flags:
-            return Shell(name, rest[0], shell.parse(rest[0], rest[2:], context.env), None, True)
+            return Shell(name, rest[0], shell.parse(rest[0], rest[2:], context.env), inline=True)
         path = rest.pop(0)
         source = context.source(posixpath.join(".", path)) or context.source(path)
     elif source := context.source(words[0]):
@@ -143,8 +141,8 @@ def shell_started_by(words: Sequence[str], context: Context) -> Shell | None:
     else:
         return None
     if source is None or not source.text:
-        return Shell(name, "", None, None, False)
-    return Shell(name, source.text, shell.parse(source.text, rest, context.env), source, False)
+        return Shell(name, text="", script=None)
+    return Shell(name, source.text, shell.parse(source.text, rest, context.env), source)
 
 
 def quoted_program(word: str) -> str:

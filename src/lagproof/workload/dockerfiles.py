@@ -7,7 +7,7 @@ from lagproof.manifest.image import Image
 from lagproof.workload import images
 from lagproof.workload.model import Container
 
-_LISTED = 20
+_MAX_NAMES = 20
 
 
 def assign_images(
@@ -43,7 +43,7 @@ def _image_names(reference: str) -> tuple[str, ...]:
 
 
 def _is_stock(reference: str, built: Image) -> bool:
-    """Whether it is a public image that the user is unlikely to build."""
+    """Whether the reference is a public image that the user is unlikely to build."""
     known = images.is_datastore(reference) or images.is_proxy(reference)
     return known and images.short_name(reference) != images.short_name(built.base)
 
@@ -52,5 +52,5 @@ def _remedy(containers: Iterable[Container], image: Image) -> str:
     full = sorted(set(map(_repository, containers)))
     short = sorted(set(map(images.short_name, full)))
     names = short if len(short) == len(full) else full
-    listed = ", ".join(names if len(names) <= _LISTED else [*names[:_LISTED], "..."])
+    listed = ", ".join(names if len(names) <= _MAX_NAMES else [*names[:_MAX_NAMES], "..."])
     return f"Name the image, as in `--dockerfile {names[0]}={image.file}`. There are: {listed}."

@@ -1,5 +1,6 @@
 """What a preStop hook does, as far as its text tells."""
 
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -12,13 +13,14 @@ from lagproof.workload.command_lines import MAX_STEPS, Context, is_trivial, shel
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SLEEPS = ("sleep", "/bin/sleep", "/usr/bin/sleep", "/busybox/sleep")
 _SIGNALLERS = ("kill", "pkill", "killall")
+_STOPPING_FLAG = re.compile("-(SIG)?(TERM|QUIT|INT|KILL)|-(15|3|2|9|f)")
 
 
 @dataclass
 class Hook:
     action: str | None = None
     waits: float = 0  # The seconds that it sleeps, at least.
-    delays: float = 0  # The part of that which comes before it stops the server itself.
+    delays: float = 0  # The seconds of `waits` that come before the hook stops the server.
     stops_server: bool = False
     opaque: bool = False  # It does work of unknown length.
     broken: str | None = None  # Why it fails in any image.
@@ -48,20 +50,24 @@ def read_hook(workload: Document, at: FieldPath, context: Context) -> Hook:
             hook.needs.append(words[0])
             if (script := shell_started_by(words, context)) and script.source:
                 hook.needs.append(script.name)
-            for step in _steps(words, context, [MAX_STEPS]):
+            for step in _steps(words, context, shells=itertools.count(1)):
                 _apply_step(step, hook)
     return hook
 
 
-def _steps(words: Sequence[str], context: Context, left: list[int]) -> Iterator[Sequence[str]]:
-    """The commands that surely run and are waited for, and UNKNOWN for those that may be."""
+def _steps(
+    words: Sequence[str], context: Context, shells: Iterator[int]
+) -> Iterator[Sequence[str]]:
+    """The commands that surely run and are waited for, and UNKNOWN in place of any that may.
+
+    `shells` counts the shells entered so far, since scripts may start each other in a circle.
+    """
     if words[0] in ("exec", "env", "/usr/bin/env", "/bin/busybox", "busybox") and len(words) > 1:
         words = words[1:]
     started = shell_started_by(words, context)
-    left[0] -= started is not None
     if started is None:
         yield words
-    elif started.script is None or left[0] < 0:
+    elif next(shells) > MAX_STEPS or started.script is None:
         yield [UNKNOWN]
     else:
         waited = any(command.program == "wait" for command in started.script.commands)
@@ -72,11 +78,10 @@ def _steps(words: Sequence[str], context: Context, left: list[int]) -> Iterator[
                 yield [UNKNOWN]  # What follows may not run.
                 return
             if command.marks & {"background", "branch", "loop", "or", "piped"}:
-                yield [
-                    ":" if is_trivial(command.words[0]) and "loop" not in command.marks else UNKNOWN
-                ]
+                is_instant = is_trivial(command.words[0]) and "loop" not in command.marks
+                yield [":" if is_instant else UNKNOWN]  # `:` is the shell's no-op.
             else:
-                yield from _steps(command.words, context, left)
+                yield from _steps(command.words, context, shells)
 
 
 def _apply_step(words: Sequence[str], hook: Hook) -> None:
@@ -104,9 +109,9 @@ def _duration(arguments: Sequence[str]) -> float | None:
 
 
 def _stops_server(program: str, arguments: Sequence[str]) -> bool:
-    """Each of these sends a signal and returns at once. Other signals may only start a drain."""
+    """Whether the command sends a stop signal and returns. Other signals may only start a drain."""
     if program in _SIGNALLERS:
         words = " ".join(arguments).replace("-s ", "-").split()
         flags = [word for word in words if word.startswith("-")]
-        return all(re.fullmatch("-(SIG)?(TERM|QUIT|INT|KILL)|-(15|3|2|9|f)", f) for f in flags)
+        return all(_STOPPING_FLAG.fullmatch(flag) for flag in flags)
     return program in ("nginx", "openresty") and bool({"quit", "stop"} & set(arguments))

@@ -43,7 +43,8 @@ def _server_in(base: str) -> servers.Server:
 
 
 def command_of(base: str) -> tuple[str, ...]:
-    return tuple(_server_in(base).name.split())
+    name = _server_in(base).name
+    return (name,) if name else ()
 
 
 def is_proxy(reference: str) -> bool:
@@ -86,13 +87,13 @@ def lacks(
         whole_system = copy.target == "/" and copy.source in ("/", copy.origin)
         if whole_system or tool == posixpath.basename(copy.source) or copy.target in paths:
             return None
-    if built and any(_may_bring(built, path) for path in paths):
+    if built and any(_may_copy_to(built, path) for path in paths):
         return "likely" if tool in _TOOLS else None
     # Some releases of the Python image have had a shell.
     return "surely" if bare and not ("python" in name and tool in ("sh", "dash")) else "likely"
 
 
-def _may_bring(image: Image, path: str) -> bool:
+def _may_copy_to(image: Image, path: str) -> bool:
     """Whether a COPY may put a program there. A source is taken for a folder, which can hold
     anything, unless the image runs it or its name has a suffix.
     """

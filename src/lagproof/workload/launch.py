@@ -21,7 +21,7 @@ from lagproof.workload.command_lines import (
 _INITS = ("tini", "tini-static", "dumb-init", "catatonit", "docker-init")
 # Each replaces itself with the command that follows this many arguments of its own.
 _WRAPPERS = {"env": 0, "exec": 0, "nohup": 0, "busybox": 0, "gosu": 1, "su-exec": 1}
-_UNSEEN = ("eval", "source", ".")  # Each runs code that the script does not hold.
+_INCLUDERS = ("eval", "source", ".")  # Each runs code that the script does not hold.
 # Each sets up monitoring, and then replaces itself with its arguments.
 _INSTRUMENTERS = ("newrelic-admin", "ddtrace-run", "opentelemetry-instrument")
 
@@ -113,7 +113,7 @@ def _enter(state: Launch, context: Context, steps: int) -> Launch | None:
     last = working[-1]
     if _is_exec(last):
         last = next(filter(_serves_in_a_branch, working), last)
-    if last.program in _UNSEEN:
+    if last.program in _INCLUDERS:
         return replace(state, unread=True)
     execs = [c for c in working if _is_exec(c)]
     # Which branch runs depends on the arguments and the environment.
@@ -130,25 +130,21 @@ def _enter(state: Launch, context: Context, steps: int) -> Launch | None:
         return onward
     effect: Literal["ignores", "defers", "dies"] = "ignores" if state.pid_1 else "dies"
     programs = {command.program for command in commands}
-    if "wait" in programs and programs & set(_UNSEEN):
-        return replace(state, unread=True)  # The trap may be in there.
+    if "wait" in programs and programs & set(_INCLUDERS):
+        return replace(state, unread=True)  # The trap may be in the sourced code.
     if _traps(commands, *context.stop_signals, UNKNOWN):
         if "wait" in programs and "background" in last.marks and _waits_once(shell.text):
             effect, certain = "dies", False  # The trap itself may outlast the server.
         elif "wait" in programs or "loop" in last.marks:
             return replace(state, line=CommandLine((), location), relayed=True)
         else:  # An init may signal the whole group, and so the server too.
-            effect, replaces, certain = (
-                "defers",
-                False,
-                certain and state.pid_1 and not _polls(commands),
-            )
+            effect, replaces = "defers", False
+            certain = certain and state.pid_1 and not _polls(commands)
     elif name == "bash" and _traps(commands, "EXIT"):
         effect, certain = "dies", False  # The trap may stop the server in good order.
     behind = _follow(onward, context, steps)
-    blocking_shell = BlockingShell(
-        replace(shell, name=name), effect, certain and replaces is False, behind
-    )
+    certain = certain and replaces is False
+    blocking_shell = BlockingShell(replace(shell, name=name), effect, certain, behind)
     return replace(state, line=replace(line, location=location), blocking_shell=blocking_shell)
 
 
@@ -181,7 +177,7 @@ def _polls(commands: list[Command]) -> bool:
 
 
 def _traps(commands: list[Command], *signals: str) -> bool:
-    """With no signals named, whether there is any trap."""
+    """Whether the script traps one of these signals; with none named, whether it has any trap."""
     traps = (
         c.words for c in commands if c.program == "trap" and c.words[1:2] not in [("",), ("-",)]
     )
@@ -201,7 +197,7 @@ def _replaces_itself(
         return False
     if name == "dash":
         return False
-    # Both read the script a line at a time, so a comment after the last command keeps them alive.
+    # ash and bash read a line at a time, so a comment after the last command keeps them alive.
     if name in ("ash", "bash") and shell.text.rstrip().rpartition("\n")[2].lstrip()[:1] == "#":
         return False
     if name == "ash":
@@ -209,5 +205,6 @@ def _replaces_itself(
     if name == "bash":
         if last.marks - {"or"}:
             return False
-        return not (_traps(commands) or any("background" in c.marks for c in commands)) or None
+        has_more_to_do = _traps(commands) or any("background" in each.marks for each in commands)
+        return None if has_more_to_do else True
     return None

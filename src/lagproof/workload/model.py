@@ -16,7 +16,7 @@ from lagproof.workload.command_lines import CommandLine, Context, environment, e
 from lagproof.workload.hooks import Hook, read_hook
 from lagproof.workload.launch import Launch, launch
 
-_LONGEST_HOOK = 3600  # A hook may sleep for ever, which no remedy can outlast.
+_LONGEST_HOOK = 3600  # Seconds. A hook may sleep for ever, and a remedy needs a finite number.
 
 
 def locate(document: Document, *path: str | int) -> SourceLocation:
@@ -26,7 +26,7 @@ def locate(document: Document, *path: str | int) -> SourceLocation:
 @dataclass(frozen=True, eq=False)
 class Workload:
     document: Document
-    services: Sequence[Document] = ()  # Those that send it requests.
+    services: Sequence[Document] = ()  # The Services that send it requests.
     images: Mapping[FieldPath, Image] = field(default_factory=dict)  # From --dockerfile.
 
     @property
@@ -40,7 +40,7 @@ class Workload:
 
     @cached_property
     def containers(self) -> list["Container"]:
-        """Those that keep running: the regular ones, and then the native sidecars."""
+        """The containers that keep running: the regular ones, and then the native sidecars."""
         return [
             c for c in self.all_containers if not c.is_init or c.get("restartPolicy") == "Always"
         ]
@@ -67,7 +67,7 @@ class Container:
         return locate(self.workload.document, *self.path, *path)
 
     def port(self, name_or_number: str | int | None) -> int | None:
-        """Its number, if the container declares such a port."""
+        """The port's number, if the container declares a port of this name or number."""
         ports = (self.workload.document.block(*at) for at in self.entries("ports"))
         fitting = (
             p for p in ports if name_or_number in (p.get("name", ""), p.get("containerPort"))
@@ -163,8 +163,10 @@ class Container:
         workload, document = self.workload, self.workload.document
         line = CommandLine(tuple(argv), self.locate()) if argv else self.command_line
         started = launch(line, self.context) if argv else self.launch
-        timeout = started.innermost.timeout
+        timeout, first_word = started.innermost.timeout, line.words[0] if line.words else ""
         publishing = [s for s in workload.services if s.get("spec", "publishNotReadyAddresses")]
+        all_publish = publishing and len(publishing) == len(workload.services)
+        strategy = "strategy" if document.kind == "Deployment" else "updateStrategy"
         return f.Workload(
             kind=document.kind,
             name=document.name,
@@ -172,7 +174,7 @@ class Container:
             recreates=document.get("spec", "strategy", "type") == "Recreate",
             grace=workload.grace,
             container=self.name,
-            program=posixpath.basename("".join(line.words[:1]).partition(" ")[0]),
+            program=posixpath.basename(first_word.partition(" ")[0]),
             server=started.innermost.server.name,
             server_gets_signal=not (started.blocking_shell or started.unread),
             stop_signal=self.stop_signal,
@@ -192,14 +194,10 @@ class Container:
                 pre_stop=self.locate("lifecycle", "preStop"),
                 grace=locate(document, *POD, "terminationGracePeriodSeconds"),
                 readiness=self.locate("readinessProbe"),
-                strategy=locate(
-                    document,
-                    "spec",
-                    "strategy" if document.kind == "Deployment" else "updateStrategy",
-                ),
+                strategy=locate(document, "spec", strategy),
                 container=self.locate(),
                 publishes_unready=locate(publishing[0], "spec", "publishNotReadyAddresses")
-                if publishing and len(publishing) == len(workload.services)
+                if all_publish
                 else None,
             ),
         )

@@ -24,15 +24,15 @@ class Server:
     name: str  # Recordings hold it, so it must not change.
     programs: str = ""  # A pattern for the program's file name, if that is more than `name`.
     only_with: str = ""  # A pattern that must be found in the command line.
-    # Repositories whose images start it by themselves, and stop it with its first signal.
+    # Repositories whose images start it by default, with `graceful_signals[0]` as STOPSIGNAL.
     images: Sequence[str] = ()
     graceful_signals: Sequence[str] = ()  # On these it lets running requests finish.
     drain_timeout: Timeout | None = None
-    arguments_variable: str = ""  # Holds more arguments.
+    arguments_variable: str = ""  # An environment variable that holds more arguments.
     snippet: str = snippets.ANY
     grpc_snippet: str = ""
     is_proxy: bool = False
-    is_app_server: bool = False  # An entrypoint script that starts it exists in order to do so.
+    is_app_server: bool = False  # If an entrypoint script starts it, it is the script's server.
     is_launcher: bool = False  # It starts the real server through a shell.
     ignores_sigterm_as_pid_1: bool = False
     preload_flag: str = ""  # Without this, it opens its port before it has loaded the app.
@@ -79,7 +79,7 @@ _GUNICORN = replace(
 )
 _UVICORN = Timeout("--timeout-graceful-shutdown", variable="UVICORN_TIMEOUT_GRACEFUL_SHUTDOWN")
 
-# The first entry that fits a command line is the one.
+# The first entry that matches a command line wins.
 SERVERS = (
     replace(_ASGI, name="uvicorn", drain_timeout=_UVICORN),
     replace(_ASGI, name="hypercorn", drain_timeout=Timeout("--graceful-timeout", 3)),
@@ -119,7 +119,7 @@ UNKNOWN_SERVER = Server("")
 
 
 def recognise(words: Sequence[str]) -> Server:
-    """By the program alone: an argument such as `--node-name` says nothing of the server."""
+    """The server, chosen by its program: an argument such as `--node-name` must not count."""
     program, *arguments = words or [""]
     program = re.sub(r"[\d.]+$", "", program.rpartition("/")[2])  # As in python3.12.
     line = " ".join((program, *arguments))

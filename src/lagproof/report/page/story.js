@@ -2,14 +2,14 @@
 // The list of lost requests, and the story of the one that is chosen.
 
 const PAGE = 8; // Rows of the list.
-const NEARBY = 4;
+const NEARBY = 4; // Events shown before and after a request whose pod is unknown.
 
 function decode(data) {
   return data.lost.map(([sent, ended, lane, ...words]) => {
     const [cause, asked, way, ending, outcome, view] = words.map((n) => data.words[n]);
-    // A time-out ends long after whatever lost the request.
-    const fell = outcome === "timeout" ? sent : ended;
-    return { sent, ended, fell, lane: data.lanes[lane], cause, asked, way, ending, outcome, view };
+    // A time-out ends long after the fault that caused it, so it is marked where it was sent.
+    const markAt = outcome === "timeout" ? sent : ended;
+    return { sent, ended, markAt, lane: data.lanes[lane], cause, asked, way, ending, outcome, view };
   });
 }
 
@@ -18,7 +18,7 @@ function prose(text) {
   return parts.length % 2 ? parts.map((part, n) => (n % 2 ? make("code", "", part) : part)) : [text];
 }
 
-function account({ sent, lane, asked, way, outcome, view }) {
+function describeRoute({ sent, lane, asked, way, outcome, view }) {
   if (!lane.containers) return `${asked}, ${way}.`;
   let text = `${asked}, ${way}, ${outcome === "cut" ? "was open on" : "went to"} ${lane.name}`;
   if (lane.deleted === null || sent < lane.deleted) return `${text}.`;
@@ -42,14 +42,14 @@ function story(request, data, timeline) {
   const own = [[ended, `this request: ${request.ending}`, "own"]];
   if (request.outcome !== "cut") own.unshift([sent, "this request: sent", "own"]);
   const moments = [...context(request), ...own].sort((a, b) => a[0] - b[0]);
-  const closer = make("button", "", "Zoom to it");
-  closer.addEventListener("click", () => {
-    const near = [sent, request.fell, lane.deleted ?? sent];
+  const zoomButton = make("button", "", "Zoom to it");
+  zoomButton.addEventListener("click", () => {
+    const near = [sent, request.markAt, lane.deleted ?? sent];
     timeline.zoom(Math.min(...near) - 0.5, Math.max(...near) + 0.5);
   });
   const parts = [
-    make("h3", "", closer, "Lost to ", make("span", "", cause)),
-    make("p", "", account(request)),
+    make("h3", "", zoomButton, "Lost to ", make("span", "", cause)),
+    make("p", "", describeRoute(request)),
     make("ol", "", ...moments.map(([at, text, kind]) => moment("li", at, text, kind))),
   ];
   if (data.remedies[cause]) {

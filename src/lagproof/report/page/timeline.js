@@ -2,8 +2,8 @@
 // pixels at a time, so their number does not matter.
 
 const COLUMN = 2; // Pixels.
-const REACH = 12; // How far from a lost request a click still chooses it.
-const NAMED_VIEWS = 4;
+const REACH = 12; // Pixels from a lost request within which a click still chooses it.
+const MAX_NAMED_ROUTES = 4; // With more routes in a lane, their rows are drawn thin.
 const SHORTEST_VIEW = 0.02; // Seconds.
 const LEGEND = {
   "phase starting": "starting",
@@ -70,7 +70,7 @@ class Timeline {
         if (from < deleted) parts.push(this.place("span", label, from, Math.min(to, deleted)));
         if (to > deleted) parts.push(this.place("span late", label, Math.max(from, deleted), to));
       }
-      row(lane.routes.length > NAMED_VIEWS ? "route thin" : "route", label, parts);
+      row(lane.routes.length > MAX_NAMED_ROUTES ? "route thin" : "route", label, parts);
     }
     if (lane.served) {
       const canvas = make("canvas");
@@ -130,7 +130,7 @@ class Timeline {
       const factor = { in: 0.5, out: 2, all: 1e9 }[button.dataset.zoom];
       button.addEventListener("click", () => {
         const [from, to] = this.view;
-        const middle = this.shows(this.chosen?.fell) ? this.chosen.fell : (from + to) / 2;
+        const middle = this.shows(this.chosen?.markAt) ? this.chosen.markAt : (from + to) / 2;
         this.zoom(middle - (middle - from + 1e-6) * factor, middle + (to - middle + 1e-6) * factor);
       });
     }
@@ -154,7 +154,7 @@ class Timeline {
   pick(canvas, time) {
     let [nearest, distance] = [null, this.timeAt(REACH) - this.view[0]];
     for (const request of this.lost) {
-      const away = Math.abs(request.fell - time);
+      const away = Math.abs(request.markAt - time);
       if (away < distance && this.canvases.get(request.lane) === canvas) {
         [nearest, distance] = [request, away];
       }
@@ -164,9 +164,9 @@ class Timeline {
 
   show(lost, chosen) {
     Object.assign(this, { lost, chosen });
-    if (!chosen || this.shows(chosen.fell)) return this.draw();
+    if (!chosen || this.shows(chosen.markAt)) return this.draw();
     const half = (this.view[1] - this.view[0]) / 2;
-    const middle = Math.min(Math.max(chosen.fell, this.data.span[0] + half), this.data.span[1] - half);
+    const middle = Math.min(Math.max(chosen.markAt, this.data.span[0] + half), this.data.span[1] - half);
     this.zoom(middle - half, middle + half);
   }
 
@@ -183,7 +183,7 @@ class Timeline {
       element.textContent = inside(end) - inside(start) > 18 + 6.5 * text.length ? text : "";
     }
     this.cursor.hidden = !this.chosen;
-    if (this.chosen) this.cursor.style.left = `${x(this.chosen.fell)}px`;
+    if (this.chosen) this.cursor.style.left = `${x(this.chosen.markAt)}px`;
     this.drawTicks(x, width);
     this.paint(x, width);
   }
@@ -209,9 +209,9 @@ class Timeline {
     const column = (time) => Math.floor(x(time) / COLUMN) * COLUMN;
     // Causes that share a column share its height, so that a rare one is not painted over.
     const columns = new Map([...this.canvases.keys()].map((lane) => [lane, new Map()]));
-    for (const { lane, fell, cause } of this.lost) {
-      if (!this.shows(fell)) continue;
-      const [own, left] = [columns.get(lane), column(fell)];
+    for (const { lane, markAt, cause } of this.lost) {
+      if (!this.shows(markAt)) continue;
+      const [own, left] = [columns.get(lane), column(markAt)];
       own.set(left, (own.get(left) ?? new Set()).add(cause));
     }
     const height = this.canvases.values().next().value?.clientHeight;
@@ -234,7 +234,7 @@ class Timeline {
       if (this.chosen?.lane === lane) {
         pen.strokeStyle = ink;
         pen.lineWidth = 2;
-        pen.strokeRect(column(this.chosen.fell) - 2, 1, COLUMN + 4, height - 2);
+        pen.strokeRect(column(this.chosen.markAt) - 2, 1, COLUMN + 4, height - 2);
       }
     }
   }

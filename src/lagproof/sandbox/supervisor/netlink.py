@@ -49,7 +49,7 @@ class Netlink:
         body = near + _attribute(_IFLA_LINKINFO, info)
         self._ask("creating a veth pair", _RTM_NEWLINK, _ACK | _CREATE_EXCLUSIVE, body)
 
-    def set_up(self, name: str, up: bool = True) -> None:
+    def set_up(self, name: str, *, up: bool = True) -> None:
         self._ask(f"setting {name}", _RTM_NEWLINK, _ACK, _link(name, _IFF_UP if up else 0, _IFF_UP))
 
     def is_running(self, name: str) -> bool:

@@ -67,7 +67,7 @@ class NodeNetwork:
 
     def remove_pod(self, ip: str) -> None:
         # Deleting the pair is slow, and would delay signals. It is deleted with its namespace.
-        self._netlink.set_up(_port(ip), False)
+        self._netlink.set_up(_port(ip), up=False)
 
 
 def _set(name: str, value: str) -> None:

@@ -21,10 +21,10 @@ if sys.platform == "linux":
 class SessionSupervisor:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._spec: Request | None = None  # While the main process runs.
+        self._spec: Request | None = None  # The `start` request, while the main process runs.
 
     def start(self, request: Request) -> None:
-        self._server.spawn(request, lambda: _execute(request, request), on_exit=self.end)
+        self._server.spawn(request, lambda: _execute(request, spec=request), on_exit=self.end)
         self._spec = request
 
     def exec(self, request: Request) -> None:
@@ -49,7 +49,7 @@ def main() -> None:
     server = Server()
     supervisor = SessionSupervisor(server)
     if sys.platform == "linux":
-        # Daemons stay our descendants. Without this, only those in our session are found.
+        # A subreaper adopts orphans, so a daemon that has left the session can still be found.
         with contextlib.suppress(OSError):
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     try:

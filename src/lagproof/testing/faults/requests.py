@@ -31,7 +31,7 @@ class Route(NamedTuple):
             segments = segments[2:]
         if method == "GET" and len(segments) == 1:
             method = "LIST" if query.get("watch", "false") in ("false", "0") else "WATCH"
-        return cls(method, group, "/".join(segments[::2]))
+        return cls(method, group, "/".join(segments[::2]))  # RESOURCE/NAME/SUBRESOURCE, less NAME.
 
     @property
     def kind(self) -> tuple[str, str]:
