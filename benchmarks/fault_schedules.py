@@ -28,8 +28,8 @@ def summary(outcomes: list[Outcome]) -> str:
         f"{len(outcomes)} schedules, {sum(each.faults for each in outcomes)} faults "
         f"({', '.join(f'{count} {what}' for what, count in sorted(stops.items()))}): "
         f"{sum(not each.correct for each in outcomes)} failed, "
-        f"{sum(each.surplus_creates for each in outcomes)} surplus creates, "
-        f"{sum(each.surplus_deletes for each in outcomes)} surplus deletes, "
+        f"{sum(max(each.surplus_creates, 0) for each in outcomes)} surplus creates, "
+        f"{sum(max(each.surplus_deletes, 0) for each in outcomes)} surplus deletes, "
         f"{sum(not each.converged for each in outcomes)} did not converge"
     )
 

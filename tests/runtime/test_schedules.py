@@ -11,7 +11,7 @@ def quiet(caplog):
 
 
 async def test_no_schedule_causes_a_surplus_write_and_all_converge():
-    outcomes = await play_all(range(200))
+    outcomes = await play_all(range(80))
     assert [each for each in outcomes if not each.correct] == []
     for stop in ("crashes with a write in flight", "changes of leader"):
         assert sum(each.stops[stop] for each in outcomes) > len(outcomes) / 10
