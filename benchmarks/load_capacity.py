@@ -102,27 +102,27 @@ def measure(port, kind, rate, streams, seconds):
         order(p.AwaitServing(10))
         next(replies)
         order(p.Send(10))
-        heard = [next(replies) for _ in range(streams)]  # The schedule starts when all are open.
+        received = [next(replies) for _ in range(streams)]  # The schedule starts when all are open.
         began, cpu = time.monotonic(), cpu_seconds(process.pid)
 
         def listen(until):
             while time.monotonic() < began + until:
-                heard.append(next(replies))
+                received.append(next(replies))
 
         listen(seconds / 3)
         if streams:
             with socket.create_connection(("127.0.0.1", port)) as control:
                 control.sendall(b"GET /end HTTP/1.1\r\n\r\n")
         listen(seconds)
-        missing = 2 * streams - sum(isinstance(each, Request) and each.held for each in heard)
+        missing = 2 * streams - sum(isinstance(each, Request) and each.held for each in received)
         while missing > 0 and time.monotonic() < began + seconds + 10:  # The last reconnects.
-            heard.append(reply := next(replies))
+            received.append(reply := next(replies))
             missing -= isinstance(reply, Request) and reply.held
         order(p.Finish())
-        heard += iter(lambda: next(replies), p.Finished())
+        received += iter(lambda: next(replies), p.Finished())
         cpu, took = cpu_seconds(process.pid) - cpu, time.monotonic() - began
-    requests = [reply for reply in heard if isinstance(reply, Request)]
-    ended = [reply for reply in heard if isinstance(reply, StreamEnded)]
+    requests = [reply for reply in received if isinstance(reply, Request)]
+    ended = [reply for reply in received if isinstance(reply, StreamEnded)]
     lost = sum(r.lost for r in requests) + sum(not stream.orderly for stream in ended)
     kept_up = (
         not fell_behind(requests)

@@ -18,7 +18,7 @@ from replay import TRICKLE, Replay, make_certificate, serving
 
 SMALL, LARGE, EVENTS = 5_000, 50_000, 10_000
 OURS = ["lagproof", "lagproof, streaming"]
-CONTEXT = ["lagproof, decoding all", "floor"]
+CONTEXT = ["lagproof, decoding all", "bare loop"]
 PEERS = ["lightkube", "kopf", "official"]
 TARGETS = {"sync_s": 1 / 2, "pod_kb": 1 / 3, "event_us": 1 / 3}
 FIGURES = [*TARGETS, "lone_us"]
@@ -48,7 +48,7 @@ async def subject(python, name, replay, folder):
                 await process.wait()
 
 
-async def hear(process):
+async def read_result(process):
     if not (line := await process.stdout.readline()):
         sys.exit("a subject ended before it had reported")
     return json.loads(line)
@@ -57,22 +57,22 @@ async def hear(process):
 async def cost(python, name, pods, folder):
     replay = Replay(pods, EVENTS)
     async with subject(python, name, replay, folder) as process:
-        synced = await hear(process)
+        synced = await read_result(process)
         replay.burst.set()
-        burst = await hear(process)
+        burst = await read_result(process)
         replay.trickle.set()
-        return synced | burst | await hear(process)
+        return synced | burst | await read_result(process)
 
 
 async def stalls(folder):
     replay, found = Replay(LARGE, 0), {}
     async with subject(sys.executable, "relists", replay, folder) as process:
-        await hear(process)
+        await read_result(process)
         for case in ("unchanged", "all changed", "all recreated"):
             if case != "unchanged":
                 replay.rewrite(recreate=case == "all recreated")
             process.stdin.write(b"%d\n" % replay.version)
-            found[case] = await hear(process)
+            found[case] = await read_result(process)
     return found
 
 

@@ -26,7 +26,7 @@ async def lagproof(url, ca, size, *, streaming=False, decode=False):
         await informer.run()
 
 
-async def floor(url, ca, size):
+async def bare_loop(url, ca, size):
     """No informer: only the transport, the metadata and the cut of managedFields."""
     import aiohttp
     import msgspec
@@ -160,7 +160,7 @@ SUBJECTS = {
     "lagproof": lagproof,
     "lagproof, streaming": partial(lagproof, streaming=True),
     "lagproof, decoding all": partial(lagproof, decode=True),
-    "floor": floor,
+    "bare loop": bare_loop,
     "lightkube": lightkube,
     "kopf": kopf,
     "official": official,

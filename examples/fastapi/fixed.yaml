@@ -41,7 +41,7 @@ spec:
             # The sleep moves only new connections. This moves the kept-alive ones.
             - name: LINGER_SECONDS
               value: "2"
-          # Keep serving until every route has heard of the deletion.
+          # Keep serving until every node has removed its route to this pod.
           lifecycle:
             preStop:
               sleep:

@@ -51,7 +51,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_gives_the_clean_files_result(check, form):
+def test_each_input_format_gives_the_same_result(check, form):
     def placeless(result):
         return result.status, [{**each, "file": "", "line": 0} for each in result.findings]
 
@@ -113,7 +113,7 @@ def rich():
     path=st.sampled_from(list(paths_in(rich()))[1:]),
     value=st.sampled_from([None, "", "x", 0, -1, 1.5, True, [], [None], [[]], {}, {"a": []}]),
 )
-def test_no_value_in_any_place_crashes_it(check, path, value):
+def test_no_value_in_any_place_crashes_check(check, path, value):
     block = objects = rich()
     for step in path[:-1]:
         block = block[step]
@@ -124,7 +124,7 @@ def test_no_value_in_any_place_crashes_it(check, path, value):
 @pytest.mark.parametrize(
     "objects", [UNRELATED, [workload(spec={"selector": None, "template": None})]]
 )
-def test_with_no_whole_workload_it_says_that_nothing_was_checked(check, objects):
+def test_with_no_whole_workload_the_report_says_that_nothing_was_checked(check, objects):
     result = check(objects)
     assert (result.status, result.findings) == (0, [])
     assert "nothing was checked" in result.text
@@ -190,7 +190,7 @@ def test_names_stay_text_and_arguments_are_not_quoted(check):
     assert not any(text in result.text for text in ("\x1b", "hunter22", "\n::error"))
 
 
-def test_it_assumes_the_lag_that_a_rehearsal_does():
+def test_check_assumes_the_lag_that_a_rehearsal_does():
     def defaults(module):
         options = module.command_line.params
         return [each.default for each in options if each.name in ("lag", "min_sync_period")]
@@ -198,7 +198,7 @@ def test_it_assumes_the_lag_that_a_rehearsal_does():
     assert defaults(check_command) == defaults(rehearse_command)
 
 
-def test_the_hook_runs_it_and_nothing_of_the_cluster_is_imported(tmp_path):
+def test_the_pre_commit_hook_runs_check_and_imports_no_cluster_code(tmp_path):
     [entry] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     (tmp_path / "k8s").mkdir()
     (tmp_path / "k8s" / "a.yaml").write_text(TEXT)

@@ -44,7 +44,7 @@ DOCKERFILES = {
 
 
 @pytest.mark.parametrize("case", DOCKERFILES)
-def test_a_dockerfile(check, case):
+def test_the_findings_for_a_dockerfile(check, case):
     text, expected = DOCKERFILES[case]
     assert check(app(), files={"Dockerfile": text}).found == expected
 
@@ -94,7 +94,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("case", SCRIPTS)
-def test_an_entrypoint_script(check, case):
+def test_the_findings_for_an_entrypoint_script(check, case):
     text, expected = SCRIPTS[case]
     files = {"Dockerfile": STARTS, "start": f"#!/usr/bin/env bash\n{text}\n"}
     assert check(app(), files=files).found == expected
@@ -161,7 +161,7 @@ def test_exec_is_never_advised_without_a_delay(check):
     assert fix() == {"exec-server": None}
 
 
-def test_the_advice_leaves_room_for_the_server_behind_the_shell(check):
+def test_the_remedy_leaves_room_for_the_server_behind_the_shell(check):
     result = check(app(command=["sh", "-c", "gunicorn a; true"], lifecycle=None))
     assert result.remedies("signal-ignored")["grace-period"] == 35
 
@@ -178,7 +178,7 @@ def test_a_command_that_only_the_base_image_knows_is_listed_as_not_checked(check
 
 
 @pytest.mark.parametrize(("start", "count"), [("exec node a", 0), ("node a", 1)])
-def test_npm_is_sound_if_its_script_execs(check, start, count):
+def test_npm_gets_no_finding_if_its_script_execs(check, start, count):
     files = {
         "Dockerfile": 'FROM node\nWORKDIR /a\nCOPY package*.json ./\nCMD ["npm", "run", "start"]',
         "package.json": f'{{"scripts": {{"start": "{start}"}}}}',
@@ -231,16 +231,16 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("shell", ["dash", "bash", "busybox ash"])
-def test_it_agrees_with_real_shells_on_which_replace_themselves(check, shell):
+def test_check_agrees_with_real_shells_on_which_replace_themselves(check, shell):
     words = shell.split()
     if not shutil.which(words[0]) or not os.path.exists("/proc/self/stat"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {shell}, or no /proc")
-    undecided = 0
+    uncertain = 0
     for shape in SHAPES:
         command = [*words, "-c", shape.replace("P", "/bin/cat /proc/self/stat")]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             replaced = int(process.stdout.read().split()[0]) == process.pid
         severities = [each["severity"] for each in check(app(command=command)).findings]
-        undecided += severities == ["warning"]
+        uncertain += severities == ["warning"]
         assert severities in (["warning"], [] if replaced else ["error"]), shape
-    assert undecided <= 3
+    assert uncertain <= 3

@@ -128,8 +128,11 @@ TABLE = {
     "one that does not": (app(budget(minAvailable="66%")), []),
     "maxUnavailable 0": (app(budget(maxUnavailable=0)), ["drain-blocked error"]),
     "a small share of them": (app(budget(maxUnavailable="1%")), []),
-    "a budget over two workloads": (app(canary(), budget(minAvailable=5)), []),
-    "a spent one over two": (app(canary(), budget(minAvailable=6)), ["drain-blocked error"]),
+    "a PDB over two workloads": (app(canary(), budget(minAvailable=5)), []),
+    "a PDB over two that allows no eviction": (
+        app(canary(), budget(minAvailable=6)),
+        ["drain-blocked error"],
+    ),
     "a spent one, over an idle workload too": (
         [canary(0), *app(budget(minAvailable=3))],
         ["drain-blocked error"],
@@ -253,7 +256,7 @@ MEASURED = json.loads((CASES / "measured.json").read_text())
         "all-at-once-prestop",
     ],
 )
-def test_it_names_the_cause_that_real_kubernetes_showed(check, case):
+def test_check_names_the_cause_that_real_kubernetes_showed(check, case):
     result = check(None, str(CASES / f"{case}.yaml"))
     if cause := CONTRIBUTING.get(case, MEASURED[case]["cause"]):
         assert result.only(cause)["severity"] != "note"

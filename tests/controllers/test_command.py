@@ -115,7 +115,7 @@ async def test_a_kubeconfig_is_never_picked_up(embedded, config):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "advice"),
+    ("arguments", "remedy"),
     [
         (["--controllers", "replicaset,cronjob"], "'cronjob'; choose from deployment"),
         (["--controllers", ""], "the list is empty"),
@@ -131,11 +131,11 @@ async def test_a_kubeconfig_is_never_picked_up(embedded, config):
         ([], "Check that the cluster is up"),
     ],
 )
-def test_bad_input_is_explained(tmp_path, capsys, arguments, advice):
+def test_bad_input_is_explained(tmp_path, capsys, arguments, remedy):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         path = kubeconfig(tmp_path, f"http://127.0.0.1:{deaf.getsockname()[1]}")
         assert run(["controllers", "--kubeconfig", path, *arguments]) == 2
     errors = capsys.readouterr().err
-    assert advice in errors
+    assert remedy in errors
     assert "secret-token" not in errors

@@ -2,7 +2,7 @@
 
 They are one test, so that they share two API servers and run concurrently.
 
-SCENARIOS=REGEX plays only some, by names such as `deployment.paused`. TWIN_SERVERS=DIR uses the
+SCENARIOS=REGEX plays only some, by names such as `deployment.paused`. SERVER_PAIR=DIR uses the
 servers that `paired_servers` already runs there.
 """
 
@@ -52,7 +52,7 @@ async def until_at_work(kubeconfig):
 @pytest.fixture(scope="module")
 def kubeconfigs(tmp_path_factory):
     require_programs()
-    if folder := os.environ.get("TWIN_SERVERS"):
+    if folder := os.environ.get("SERVER_PAIR"):
         yield [Path(folder, side, "kubeconfig") for side in ("ours", "real")]
     else:
         with paired_servers(tmp_path_factory.mktemp("servers"), THEIRS) as both:

@@ -10,7 +10,7 @@ from lagproof import controllers
 from lagproof.kube import ControllerRevision, DaemonSet, Node, Pod, StatefulSet
 from lagproof.runtime import Manager
 from tests.support.kubelet import FakeKubelet
-from tests.support.lockstep import image, stage
+from tests.support.lockstep import image, pod_state
 from tests.support.objects import template
 from tests.support.sets import daemon_set, node, stateful_set
 
@@ -52,7 +52,7 @@ class Subject:
 
     async def finish(self, version):
         def due(pods):
-            return [each for each in pods if stage(each) != "ready"]
+            return [each for each in pods if pod_state(each) != "ready"]
 
         def done(pods):
             return [image(each) for each in pods] == [version] * 2

@@ -69,7 +69,7 @@ def kinds_after_a_run(workload, cause, *, live):
 
 
 @pytest.mark.parametrize("path", sorted(CASES.glob("*.yaml")), ids=lambda path: path.stem)
-async def test_on_each_case(path):
+async def test_the_commands_agree_on_each_case(path):
     checked, rehearsed, verified = await workloads_seen(path)
     proxy = "nginx" if path.stem.startswith("sidecar") else ""
     for seen in (checked, rehearsed, verified):
@@ -86,7 +86,7 @@ async def test_on_each_case(path):
     ("program", "signal"),
     [("haproxy", "SIGUSR1"), ("apache2-foreground", "SIGWINCH"), ("newserver", "SIGHUP")],
 )
-async def test_on_a_server_that_drains_only_on_its_own_signal(
+async def test_the_commands_agree_on_a_server_that_drains_only_on_its_own_signal(
     tmp_path, monkeypatch, program, signal
 ):
     added = servers.Server("newserver", graceful_signals=["SIGHUP"])  # One entry is all it takes.
@@ -105,7 +105,7 @@ async def test_on_a_server_that_drains_only_on_its_own_signal(
 
 
 @pytest.mark.parametrize("image", ["haproxy", "traefik:3", "varnish", "quay.io/x/oauth2-proxy"])
-async def test_on_which_container_is_a_proxy(tmp_path, image):
+async def test_the_commands_agree_on_which_container_is_a_proxy(tmp_path, image):
     workload = deployment(ports=[{"containerPort": 9000}])
     edge = {"name": "edge", "image": image, "command": ["x"], "ports": [{"containerPort": 8080}]}
     metrics = {"name": "stats", "image": "x", "ports": [{"name": "metrics", "containerPort": 9100}]}

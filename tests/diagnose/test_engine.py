@@ -40,7 +40,9 @@ def test_a_body_that_was_cut_is_found_although_the_engine_tells_of_the_exit_late
     ("late", "last_request_ends", "verdict"),
     [(0.2, 12, "pass"), (0.6, 12, "inconclusive"), (0.2, 12.4, "inconclusive"), (0.2, 13, "pass")],
 )
-def test_a_pass_that_a_late_signal_may_have_caused_is_none(late, last_request_ends, verdict):
+def test_a_pass_that_a_late_signal_may_have_caused_is_inconclusive(
+    late, last_request_ends, verdict
+):
     last = request(11.9, last_request_ends, "ok", status=200)
     diagnosis = diagnose(rollout(last, f.Delayed(12.5, "old", "stop", late), signal=12.5))
     assert (diagnosis.verdict, diagnosis.evidence.tolerated_lag) == (
@@ -52,6 +54,6 @@ def test_a_pass_that_a_late_signal_may_have_caused_is_none(late, last_request_en
 @pytest.mark.parametrize(
     ("late", "gap", "verdict"), [(0.1, 0.5, "fail"), (1, 0.5, "inconclusive"), (1, 3, "fail")]
 )
-def test_a_gap_that_a_late_start_may_have_caused_is_no_failure(late, gap, verdict):
+def test_a_gap_that_a_late_start_may_have_caused_is_inconclusive(late, gap, verdict):
     lost = [request(at, at, "refused", None, connected=False) for at in (13, 13 + gap)]
     assert diagnose(rollout(*lost, f.Delayed(4, "new", "start", late))).verdict == verdict

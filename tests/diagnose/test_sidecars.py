@@ -12,7 +12,7 @@ def answered(status):
 
 
 @pytest.mark.parametrize(
-    ("hook", "front", "loss", "cause"),
+    ("hook", "proxy", "loss", "cause"),
     [
         ("sleep", "other", REFUSED, "sidecar-stopped-first"),
         ("exec", "other", REFUSED, "sidecar-stopped-first"),
@@ -23,7 +23,7 @@ def answered(status):
         ("exec", "", REFUSED, "stale-route"),  # A log shipper is not on the way.
     ],
 )
-def test_a_container_is_blamed_only_if_it_stopped_before_the_server(hook, front, loss, cause):
+def test_a_container_is_blamed_only_if_it_stopped_before_the_server(hook, proxy, loss, cause):
     facts = rollout(
         *([f.HookRan(15, "old", "preStop", SIGNAL, "ok")] if hook else []),
         f.SignalSent(SIGNAL, "old", "SIGTERM", container="other"),
@@ -33,7 +33,7 @@ def test_a_container_is_blamed_only_if_it_stopped_before_the_server(hook, front,
         signal=15 if hook else SIGNAL,
         accepted=SIGNAL,
         pre_stop=hook,
-        proxy_container=front,
+        proxy_container=proxy,
         others=(f.OtherContainer("other", PLACES.container, None, native=False),),
     )
     assert [finding.cause for finding in diagnose(facts).findings if finding.lost] == [cause]

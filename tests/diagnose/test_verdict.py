@@ -16,7 +16,7 @@ def summary(facts):
     return [(x.cause, x.severity, x.lost) for x in diagnose(facts).findings]
 
 
-def test_a_pod_that_outlasts_its_route_passes_with_nothing_to_say():
+def test_a_pod_that_outlasts_its_route_passes_with_no_findings():
     diagnosis = diagnose(safe(turned_away=15.02), strict=True)
     assert (diagnosis.verdict, diagnosis.findings, diagnosis.evidence.tolerated_lag) == (
         "pass",
@@ -142,6 +142,6 @@ def test_a_service_that_publishes_unready_pods_is_blamed_rather_than_hook_and_pr
     ]
 
 
-def test_npm_is_told_to_get_out_of_the_way():
+def test_the_remedy_for_npm_is_to_start_the_server_directly():
     [finding] = diagnose(safe(request(14.9, 15.5, "closed"), program="npm")).findings
     assert remedies(finding) == [("exec-server", "web")]

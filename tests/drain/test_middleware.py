@@ -172,12 +172,12 @@ async def test_only_the_drain_s_own_cancellation_ends_a_stream_in_order(by_drain
 
 
 def test_the_signal_goes_back_to_its_owner_once_the_loop_has_closed():
-    heard = []
-    signal.signal(signal.SIGTERM, lambda *_: heard.append(True))
+    received = []
+    signal.signal(signal.SIGTERM, lambda *_: received.append(True))
     middleware = DrainMiddleware(hello, delay=5)
     asyncio.run(call(middleware))
     signal.raise_signal(signal.SIGTERM)
-    assert (heard, middleware._drain.draining) == ([True], False)
+    assert (received, middleware._drain.draining) == ([True], False)
 
 
 def test_wsgi_bodies_are_closed_and_files_still_go_by_sendfile(caplog):

@@ -124,7 +124,7 @@ def test_exec_comes_with_a_delay(app):
 
 
 @pytest.mark.parametrize("obstacle", ["version", "hook"])
-def test_exec_never_comes_without_one(app, obstacle):
+def test_exec_is_not_added_if_no_delay_can_be(app, obstacle):
     if obstacle == "version":
         fixed = run_fix(app(command=SHELL), IGNORED, version=(1, 29))
     else:
@@ -139,7 +139,7 @@ def test_an_older_cluster_is_told_what_to_do_instead(app):
     assert container(run_fix(app(), STALE, version=(1, 30)))["lifecycle"] == sleeping(4)
 
 
-def test_a_tcp_probe_becomes_an_http_one_and_an_http_one_is_the_apps(app):
+def test_a_tcp_probe_becomes_an_http_one_and_an_http_one_is_left_to_the_app(app):
     probe = {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
     assert container(run_fix(app(readinessProbe=probe), COLD))["readinessProbe"] == {
         "httpGet": {"path": "/", "port": 8080},
@@ -184,7 +184,7 @@ def test_no_replica_is_added_to_a_workload_that_keeps_data(app, storage):
     assert "make sure" in fixed.steps[0].text
 
 
-def test_a_budget_that_blocks_every_drain_is_opened(app):
+def test_a_pdb_that_blocks_every_drain_is_made_to_allow_an_eviction(app):
     spec = {"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}}
     budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}}
     facts = [*PASSED, f.DrainBlocked(3, ["b"], f.SourceLocation("app.yaml", 1))]
@@ -248,7 +248,7 @@ def test_exec_goes_only_where_the_shell_has_nothing_left_to_do(script, edited):
         ("./anode", "go on serving for 4 s"),
     ],
 )
-def test_each_server_gets_its_own_lines(app, command, expected):
+def test_each_server_gets_its_own_snippet(app, command, expected):
     [step] = run_fix(app(command=command.split()), UNANNOUNCED).steps
     assert expected in step.code
 

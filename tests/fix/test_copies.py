@@ -79,7 +79,7 @@ def test_the_diff_shows_no_secret(tmp_path, secrets):
     assert ("hunter2!" in diff) == (not secrets)
 
 
-def test_namesakes_get_a_copy_each(tmp_path):
+def test_files_of_the_same_name_get_a_copy_each(tmp_path):
     paths = []
     for name in ("a", "b"):
         (tmp_path / name).mkdir()

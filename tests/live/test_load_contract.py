@@ -226,7 +226,7 @@ async def test_keepalive_drops_a_connection_on_which_the_server_sent_an_idle_tim
     assert {(r.outcome, r.reused) for r in requests} == {("ok", False)}
 
 
-async def test_a_refused_plain_request_gets_no_advice_on_certificates(send):
+async def test_a_refused_plain_request_gets_no_remedy_about_certificates(send):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unlistening.getsockname()[1]}"

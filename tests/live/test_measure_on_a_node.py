@@ -25,7 +25,7 @@ from tests.support.clusters import require_programs
 pytestmark = [pytest.mark.real_cluster, pytest.mark.real_time]
 
 ROOT = Path(__file__).parents[2]
-FLOOR, INGRESS_LAG = 1, 0.4
+MIN_SYNC_PERIOD, INGRESS_LAG = 1, 0.4
 RESTRICTED = {
     "apiVersion": "pod-security.admission.config.k8s.io/v1",
     "kind": "PodSecurityConfiguration",
@@ -49,7 +49,7 @@ def test_it_agrees_with_the_kernel_and_leaves_nothing(tmp_path):
 
     (admission := tmp_path / "admission.json").write_text(json.dumps(ADMISSION))
     with node_with_min_sync_period(
-        FLOOR, api_flags=f"--admission-control-config-file={admission}"
+        MIN_SYNC_PERIOD, api_flags=f"--admission-control-config-file={admission}"
     ) as node:
         config = yaml.safe_load((node / "kubeconfig").read_text())
         config["users"][0]["user"] = {"token": kubectl("create", "token", "default").strip()}
@@ -70,7 +70,7 @@ def test_it_agrees_with_the_kernel_and_leaves_nothing(tmp_path):
         assert len(rounds) == 3
         # Wider than the benchmark's bound, and mostly on the late side, for a busy machine's sake.
         assert all(-0.15 < measured - true < 0.5 for measured, true in rounds), rounds
-        assert profile["service"]["removal"]["max_s"] > FLOOR - 0.3
+        assert profile["service"]["removal"]["max_s"] > MIN_SYNC_PERIOD - 0.3
         assert INGRESS_LAG - 0.15 < profile["ingress"]["removal"]["min_s"] < INGRESS_LAG + 0.5
 
         command += ["--namespace", "default", "--rounds", "3"]

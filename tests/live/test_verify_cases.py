@@ -1,4 +1,4 @@
-"""`verify` on a real node: a case that loses requests, and the same one mended."""
+"""`verify` on a real node: a case that loses requests, and the same one fixed."""
 
 import os
 import time

@@ -44,5 +44,5 @@ def test_a_real_node_still_gives_the_stored_verdicts(tmp_path_factory):
 
         with ThreadPoolExecutor() as pool:
             for pair in (("graceful", "graceful-prestop"), ("sidecar-plain", "sidecar-native")):
-                bare, mended = pool.map(lost, pair)
-                assert bare > 0 == mended, pair
+                bare, fixed = pool.map(lost, pair)
+                assert bare > 0 == fixed, pair

@@ -24,7 +24,7 @@ def test_the_fastapi_example_loses_requests_and_its_recording_says_the_same(tmp_
     assert json.loads((tmp_path / "again.json").read_text()) == result
 
 
-def test_the_mended_one_loses_none_with_any_client():
+def test_the_fixed_example_loses_no_request_with_any_client():
     clients = ["--client=fresh", "--client=keepalive", "--client=blind"]
     result = rehearse("fixed.yaml", *clients, "--strict", cwd=FASTAPI)
     assert (result["verdict"], result["status"], result["lost"]) == ("pass", 0, 0), result["text"]

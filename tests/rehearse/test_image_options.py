@@ -18,7 +18,7 @@ from tests.rehearse.support import deployment, service, write
         (["--dockerfile", "absent"], "does not exist"),
     ],
 )
-def test_each_is_status_2_with_a_way_on(tmp_path, capsys, arguments, words):
+def test_a_bad_image_option_is_status_2_with_a_remedy(tmp_path, capsys, arguments, words):
     path = write(tmp_path, service(), deployment(command=None))
     assert run(["rehearse", str(path), *arguments]) == 2
     assert words in capsys.readouterr().err

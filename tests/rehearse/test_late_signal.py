@@ -30,7 +30,7 @@ def stderr_of(statement):
 
 
 @pytest.mark.parametrize("guarded", [True, False])
-def test_it_shows_no_traceback(guarded):
+def test_a_late_second_signal_shows_no_traceback(guarded):
     said = stderr_of("commands.run = late_signal; main()" if guarded else "late_signal()")
     assert said == "" if guarded else "Traceback" in said
 

@@ -113,7 +113,7 @@ def test_scaling_keeps_what_the_strategy_means(replicas, fewer, surge, unavailab
 
 
 @given(st.integers(1, 500), st.integers(2, 8), limits, st.booleans())
-def test_scaling_keeps_whether_a_budget_blocks_a_drain(declared, fewer, limit, is_minimum):
+def test_scaling_keeps_whether_a_pdb_blocks_a_drain(declared, fewer, limit, is_minimum):
     count = limit if isinstance(limit, int) else -(-int(limit[:-1]) * declared // 100)
     allowed = declared - count if is_minimum else count
     field = "min_available" if is_minimum else "max_unavailable"

@@ -31,7 +31,7 @@ def tracker(*facts):
         ([*KILLED, f.ContainerStarted(36, "a")], False),
     ],
 )
-def test_when_the_run_must_go_on(facts, unsettled):
+def test_the_run_goes_on_while_a_probe_or_restart_is_unsettled(facts, unsettled):
     assert tracker(*facts).unsettled == unsettled
 
 

@@ -33,7 +33,7 @@ def results(namespaces, tmp_path_factory):
     late = [*QUICK, "--lag", "0.5"]
     runs = {
         "kernel": (app(replicas=2), *late, *KERNEL, "--nodes", "2"),
-        "kernel mended": (app(1), *late, *KERNEL, *TOOL),
+        "kernel fixed": (app(1), *late, *KERNEL, *TOOL),
         "kernel empty": (app(strategy={"type": "Recreate"}), *QUICK, *KERNEL),
         "slow ingress": (app(1), *QUICK, "--ingress-lag", "1.6"),
         "slow proxy": (app(1), *QUICK, "--lag", "1.6"),
@@ -54,7 +54,7 @@ def test_kernel_rules_with_no_endpoint_refuse(results):
     assert errors(results["kernel empty"]) == ["no-endpoints"], results["kernel empty"]["text"]
 
 
-@pytest.mark.parametrize("name", ["kernel mended", "quick ingress"])
+@pytest.mark.parametrize("name", ["kernel fixed", "quick ingress"])
 def test_a_sleep_that_outlasts_the_lag_passes_and_an_outside_tool_gets_through(results, name):
     assert results[name]["verdict"] == "pass", results[name]["text"]
     assert "tool got 200" in results[name]["text"]
@@ -66,7 +66,7 @@ def test_an_outside_tool_that_fails_keeps_a_run_from_passing(results):
 
 
 @pytest.mark.parametrize("view", ["ingress", "proxy"])
-def test_with_no_sync_floor_at_all_the_slow_view_still_loses_and_is_named(results, view):
+def test_with_no_min_sync_period_the_slow_endpoint_list_still_loses_and_is_named(results, view):
     result = results[f"slow {view}"]
     assert (errors(result), result["findings"][0]["view"]) == (["stale-route"], view)
     assert ("from the ingress" in result["findings"][0]["message"]) == (view == "ingress")

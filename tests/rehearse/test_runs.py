@@ -102,9 +102,13 @@ def test_config_volumes_named_ports_and_exec_actions_reach_the_pod(tmp_path):
             ]
         },
     )
-    front = service(ports=[{"port": 80, "targetPort": "http"}])
+    web_service = service(ports=[{"port": 80, "targetPort": "http"}])
     path = write(
-        tmp_path, front, workload, config("ConfigMap", "web", a="1"), config("Secret", "web", k="2")
+        tmp_path,
+        web_service,
+        workload,
+        config("ConfigMap", "web", a="1"),
+        config("Secret", "web", k="2"),
     )
     result = rehearse("-", *QUICK, "--strict", input=path.read_text())
     assert (result["verdict"], result["findings"]) == ("pass", []), result["text"]

@@ -98,5 +98,5 @@ def test_a_fault_is_named(results, name, cause, words):
 
 
 @pytest.mark.parametrize("name", ["stateful", "local surging", "budgeted"])
-def test_its_twin_with_the_remedy_passes(results, name):
+def test_the_same_workload_with_the_remedy_passes(results, name):
     assert results[name]["verdict"] == "pass", results[name]["text"]

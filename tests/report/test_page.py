@@ -139,7 +139,7 @@ def test_a_drag_zooms_in(show):
     assert page.locator(".tick").all_inner_texts() == whole
 
 
-def test_each_view_and_each_container_has_a_row(show):
+def test_each_endpoint_list_and_each_container_has_a_row(show):
     facts = [each for each in rollout() if not isinstance(each, f.RulesSynced | f.RunStarted)]
     facts += [
         msgspec.structs.replace(setup(), nodes=2),
@@ -165,7 +165,7 @@ def test_each_view_and_each_container_has_a_row(show):
     assert "this request: cut: no close frame" in page.inner_text(".story")
 
 
-def test_a_real_clusters_run_has_slices_but_no_rules_or_signals(show):
+def test_a_real_clusters_run_has_endpoint_slices_but_no_rules_or_signals(show):
     unseen = f.RulesSynced | f.SignalSent | f.AcceptedUntil | f.Request | f.RunStarted
     live = msgspec.structs.replace(setup(), live=f.Live("prod", "shop", "http://web", 0))
     page = show([

@@ -322,11 +322,11 @@ async def test_losing_the_race_with_the_owners_deletion_is_no_error(api, caplog)
 
 
 @pytest.mark.parametrize(
-    ("options", "advice"),
+    ("options", "remedy"),
     [({"owns": ConfigMap}, "take lists"), ({"watches": [ConfigMap]}, "takes a `Watch")],
 )
-def test_kinds_in_the_wrong_form_are_refused(options, advice):
-    with pytest.raises(TypeError, match=advice):
+def test_kinds_in_the_wrong_form_are_refused(options, remedy):
+    with pytest.raises(TypeError, match=remedy):
         Manager().controller(Secret, **options)
 
 

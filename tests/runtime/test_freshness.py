@@ -104,7 +104,7 @@ async def test_control_with_no_limit_a_cache_that_is_behind_counts_as_fresh(api)
 
 
 @SIZES
-@pytest.mark.parametrize("catch_up", [True, False], ids=["caught up", "twin"])
+@pytest.mark.parametrize("catch_up", [True, False], ids=["caught up", "control"])
 async def test_catching_up_shows_what_others_wrote(api, page_size, catch_up):
     async with running(api, page_size=page_size, labels="in=yes") as informer:
         await api.faults.silence_watch(ConfigMap)

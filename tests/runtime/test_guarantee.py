@@ -33,7 +33,7 @@ from tests.support.objects import config_map, pod
 
 
 @pytest.fixture(autouse=True)
-def endless_patience(monkeypatch):
+def no_time_limit(monkeypatch):
     """So that no test passes only because a stalled owner was rescued in the end."""
     monkeypatch.setattr(gate, "CATCH_UP_AFTER", 3600)
 

@@ -232,7 +232,7 @@ async def test_several_namespaces_share_a_store_and_keep_their_own_versions(api)
         store = informer.store
         version = (await api.create(config_map("a"))).metadata.resource_version
         await store.reach(version, namespace=api.namespace)
-        assert not store.has_reached(version), "the quiet namespace has not been heard from"
+        assert not store.has_reached(version), "the quiet namespace has sent no event"
         await informer.catch_up()
         assert store.has_reached(version)
     assert [e.metadata.namespace for e in store.indexed("name", "a")] == [api.namespace, other]
@@ -259,7 +259,7 @@ async def test_a_long_relist_lets_others_run_and_shows_them_no_mixture(embedded,
                     informer.subscribe(late.append)
                 await asyncio.sleep(0)
     assert set(views) == {before, (100, last.metadata.resource_version)}
-    assert len(late) == 100, "one who subscribes midway hears of each object once"
+    assert len(late) == 100, "a late subscriber gets each object once"
 
 
 async def test_a_relist_tells_nothing_of_objects_that_came_by_watch_and_are_unchanged(api):

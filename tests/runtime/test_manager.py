@@ -14,7 +14,7 @@ from tests.support.objects import config_map, pod
 
 
 @guarded_or_not
-async def test_a_held_watch_causes_surplus_creates_only_without_the_guard(api, guarded):
+async def test_a_held_watch_causes_surplus_creates_only_without_read_your_writes(api, guarded):
     async with managing(api, keep_one_child, read_your_writes=guarded) as running:
         with api.faults.hold_watch(ConfigMap):
             await api.create(owner())
@@ -46,7 +46,9 @@ async def edit(ctx, child):
         pytest.param(config_map("a"), None, edit, id="update"),
         pytest.param(config_map("a"), None, delete, id="reply with no version"),
         pytest.param(config_map("a"), "delete", delete, id="already gone"),
-        pytest.param(config_map("a"), "replace", delete, id="replaced by a namesake"),
+        pytest.param(
+            config_map("a"), "replace", delete, id="replaced by an object of the same name"
+        ),
         pytest.param(config_map("a", finalizers=["x.io/y"]), None, delete, id="finalizer holds it"),
         pytest.param(
             config_map("a", finalizers=["x.io/y"]), "delete", remove_finalizer, id="last finalizer"
@@ -263,7 +265,7 @@ async def test_controllers_share_one_informer_for_a_kind(embedded):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "advice"),
+    ("mistake", "remedy"),
     [
         (lambda ctx: ctx.owned(Pod), "name it in the controller's `owns` or `watches`"),
         (lambda ctx: ctx.delete(config_map("a")), "was not read from"),
@@ -275,8 +277,8 @@ async def test_controllers_share_one_informer_for_a_kind(embedded):
         ),
     ],
 )
-async def test_an_authors_mistake_is_explained(embedded, caplog, mistake, advice):
+async def test_an_authors_mistake_is_explained(embedded, caplog, mistake, remedy):
     await embedded.create(owner())
     async with managing(embedded, lambda secret, ctx: mistake(ctx)) as running:
         await running.idle()
-    assert advice in str(caplog.records[0].exc_info[1])
+    assert remedy in str(caplog.records[0].exc_info[1])

@@ -138,7 +138,7 @@ def test_a_deletion_is_awaited_by_uid(gone):
     assert not is_ready(writes)
     store.put(entry("a", 51, deletionTimestamp="2030-01-01T00:00:00Z"))
     assert is_ready(writes) is not gone
-    store.put(entry("a", 52, uid="namesake"))
+    store.put(entry("a", 52, uid="same-name"))
     assert is_ready(writes)
 
 
@@ -215,7 +215,7 @@ def test_pods_of_one_workload_share_only_what_is_equal():
 
     documents = [
         metadata("first"),
-        metadata("twin"),
+        metadata("copy"),
         metadata("relabelled", labels={"app": "debug"}, annotations={"note": "x"}),
         metadata("elsewhere", namespace="two"),
         metadata("adopted", owner="b"),

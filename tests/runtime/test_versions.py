@@ -66,7 +66,7 @@ async def test_a_rewind_under_an_open_watch_is_noticed_by_the_next_check(api):
         assert await rewinds.get() == "a"
 
 
-@pytest.mark.parametrize("protected", [True, False], ids=["protected", "twin"])
+@pytest.mark.parametrize("protected", [True, False], ids=["protected", "control"])
 async def test_a_version_from_a_lost_history_does_not_count_as_caught_up(
     api, protected, monkeypatch
 ):
@@ -142,18 +142,18 @@ class Sized(Object, kw_only=True):
 async def follow_past_an_undecodable_object(api):
     await api.create(config_map("a", size="large"))
     informer = informer_on(api, Sized, indexes={"size": lambda entry: [entry.decode().data.size]})
-    heard = []
-    informer.subscribe(lambda change: heard.append(change.new and change.new.metadata.name))
+    received = []
+    informer.subscribe(lambda change: received.append(change.new and change.new.metadata.name))
     async with asyncio.timeout(30), informer.running():
         await api.create(config_map("b", size="small"))
         await api.delete(ConfigMap, "b")
         await informer.store.reach((await api.create(config_map("c"))).metadata.resource_version)
-    return informer, heard
+    return informer, received
 
 
 async def test_an_object_that_does_not_fit_its_model_stops_only_its_own_readers(api, caplog):
-    informer, heard = await follow_past_an_undecodable_object(api)
-    assert heard == [None, "c"]
+    informer, received = await follow_past_an_undecodable_object(api)
+    assert received == [None, "c"]
     assert names(informer) == "ac", "leaving it out would pass for its deletion"
     assert [entry.metadata.name for entry in informer.store.indexed("size", 0)] == ["c"]
     with pytest.raises(UnfitObject, match=r"/a does not fit the model Sized.*data\.size"):

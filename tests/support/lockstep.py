@@ -71,7 +71,7 @@ def image(pod):
     return pod.spec.containers[0].image
 
 
-def stage(pod):
+def pod_state(pod):
     if pod.metadata.terminating:
         return "ended" if pod.terminal else "terminating"
     if pod.terminal:
@@ -137,13 +137,13 @@ class Play:
         await self.both(f"delete {name}", lambda s: s.api.delete(kind, name, **options))
 
     async def pods(self, act, source=None, count=1, *, where=None, key=image):
-        """Await `act(side, pod)` for the first `count` pods of a stage, or with None for all.
+        """Await `act(side, pod)` for the first `count` pods in a state, or with None for all.
 
         `key` must sort alike on both sides. Returns whether there were any pods.
         """
 
         async def choose(look):
-            pods = [each for each in await look.list(Pod) if source in (None, stage(each))]
+            pods = [each for each in await look.list(Pod) if source in (None, pod_state(each))]
             return sorted(filter(where, pods), key=key)[:count]
 
         ours, real = [await choose(look) for look in self._snapshots]
@@ -158,7 +158,7 @@ class Play:
         return bool(ours)
 
     async def move(self, source, count=1, *, to=None, **choice):
-        """As `pods`, taking each to its next stage, or through the kubelet's method `to`."""
+        """As `pods`, taking each to its next state, or through the kubelet's method `to`."""
         steps = {"new": "start", "started": "set_ready", "terminating": "end", "ended": "remove"}
         step = to or steps[source]
         return await self.pods(

@@ -5,7 +5,7 @@ from lagproof.controllers.history import REVISION_LABEL
 from lagproof.kube import ControllerRevision, DaemonSet, Node, Pod, StatefulSet
 from lagproof.runtime import Manager
 from tests.support.kubelet import FakeKubelet
-from tests.support.lockstep import image, stage
+from tests.support.lockstep import image, pod_state
 from tests.support.objects import workload
 
 DATA = {
@@ -52,7 +52,7 @@ async def finish(cluster):
     kubelet = FakeKubelet(cluster)
     while True:
         await cluster.idle()
-        due = [each for each in await cluster.list(Pod) if stage(each) != "ready"]
+        due = [each for each in await cluster.list(Pod) if pod_state(each) != "ready"]
         if not due:
             return
         for each in due:

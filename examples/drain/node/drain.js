@@ -16,7 +16,7 @@ module.exports = function drain(server, { delay, spread = 2, deadline = delay + 
   });
 
   function endStream(response) {
-    response.on("error", () => {}); // The app may write once more before it hears of the end.
+    response.on("error", () => {}); // The app may write once more before it sees the close.
     response.end();
   }
 

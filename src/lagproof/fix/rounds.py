@@ -26,7 +26,7 @@ from lagproof.rehearse import Options, Rehearsal
 from lagproof.rehearse.plan import Plan
 from lagproof.report.fix import FixResult, Step
 
-_ROUNDS = 3
+_ROUNDS = 3  # The most times that the copies are edited and rehearsed again.
 _HELPED = 0.75  # Counts vary by chance, so an edit has helped only if it left less than this share.
 _SIZED = (PreStopSleep, GracePeriod)  # The remedies that could be repeated with larger values.
 Tried = dict[tuple[str, type[Remedy]], int]  # For each cause and kind of remedy, the loss before.

@@ -21,7 +21,7 @@ from lagproof.sandbox import Container as Running
 from lagproof.sandbox import ContainerSpec, PodSandbox, StartError
 
 _LOAD_FACTOR = 2  # Under load, a container engine can be this many times slower than usual.
-_JITTER = 0.1
+_JITTER = 0.1  # Seconds added for scheduling noise.
 _SLEEP = re.compile(
     r"(?:(?:/usr)?/bin/)?(?:(?:ba)?sh -c )?(?:(?:/usr)?/bin/)?sleep (\d+(?:\.\d+)?)s?"
 )

@@ -18,7 +18,7 @@ from lagproof.sandbox import ContainerSpec, PodSandbox, StartError
 
 # This annotation names the server's container. Facts about other containers carry their name.
 MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
-_BACKOFF_RESET = 600
+_BACKOFF_RESET = 600  # A container that ran for this many seconds starts its back-off afresh.
 
 
 def restart_delay(failures: int) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 _KEPT = 64 * 1024
-_SHOWN = 4000
+_SHOWN_CHARACTERS = 4000
 
 
 class Tail:
@@ -21,4 +21,4 @@ class Tail:
         kept = mask(self._data.decode(errors="replace")).splitlines(keepends=True)
         if self._cut and len(kept) > 1:
             del kept[0]
-        return "".join(kept[-lines:])[-_SHOWN:]
+        return "".join(kept[-lines:])[-_SHOWN_CHARACTERS:]

@@ -2,7 +2,7 @@
 
 from lagproof.live.profile import Profile, Spread
 
-_SHOWN = 5
+_NODES_SHOWN = 5
 
 
 def to_text(profile: Profile) -> str:
@@ -21,7 +21,7 @@ def to_text(profile: Profile) -> str:
     lines += [f"{each.max_s:7.2f} s  {each.node}" for each in profile.slowest_nodes]
     if missed := list(profile.unmeasured.items()):
         lines += ["", f"Not measured to the end, and perhaps slower: {len(missed)} of the nodes"]
-        lines += [f"  {node}: {why}" for node, why in missed[:_SHOWN]]
+        lines += [f"  {node}: {why}" for node, why in missed[:_NODES_SHOWN]]
     hook = f"lifecycle: {{preStop: {{sleep: {{seconds: {profile.recommended_sleep_s}}}}}}}"
     lines += [
         "",

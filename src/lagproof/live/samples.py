@@ -10,7 +10,7 @@ from lagproof.kube.meta import Json
 from lagproof.live.profile import Lags, SlowNode, Spread
 
 _DRIFT_WINDOW = 30  # Seconds. Over a longer time, clock drift would matter.
-_SLOWEST = 5
+_SLOWEST_NODES = 5
 
 
 class Round(NamedTuple):
@@ -84,7 +84,7 @@ def lags(probers: Sequence[Samples], rounds: Sequence[Round]) -> Lags:
 def slowest(nodes: Mapping[str, Samples], rounds: Sequence[Round]) -> list[SlowNode]:
     seen = {node: each.removals(rounds) for node, each in nodes.items()}
     worst = [SlowNode(node, round(max(found), 3)) for node, found in seen.items() if found]
-    return sorted(worst, key=lambda each: (-each.max_s, each.node))[:_SLOWEST]
+    return sorted(worst, key=lambda each: (-each.max_s, each.node))[:_SLOWEST_NODES]
 
 
 def _spread(samples: Iterable[float]) -> Spread:

@@ -14,9 +14,9 @@ import h2.exceptions
 from lagproof.load.connection import Connection
 from lagproof.recording.facts import Outcome
 
-_FRAME_HEAD = 9
+_FRAME_HEAD = 9  # Bytes of an HTTP/2 frame's header.
 _SETTINGS, _GOAWAY = 4, 7
-_MESSAGE_HEAD = 5
+_MESSAGE_HEAD = 5  # Bytes before a gRPC message: the compression flag and the length.
 
 
 @dataclass

@@ -16,7 +16,7 @@ from lagproof.load.protocol import Backend
 from lagproof.recording.facts import Outcome
 
 _numbers = itertools.count(1)
-_UPLOAD_STEP = 0.1
+_UPLOAD_STEP = 0.1  # Seconds between the pieces of a slow upload.
 _READ_SIZE = 65536
 
 

@@ -11,7 +11,7 @@ _DESTROYED = 1 << 8 | 2
 _ORIGINAL, _REPLY = 1, 2
 _IP, _PROTOCOL = 1, 2
 _SOURCE_IP, _DESTINATION_IP, _SOURCE_PORT = 1, 2, 2
-_HEADERS = 20
+_HEADERS = 20  # Bytes of nlmsghdr and nfgenmsg, which come before the attributes.
 
 Flow = tuple[str, int]  # The Service's address, and the client's port.
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from lagproof.controllers.daemonset.plan import node_of
 from lagproof.kube import DaemonSet, Node, Pod
-from tests.support.lockstep import Suite, image, stage, status_of
+from tests.support.lockstep import Suite, image, pod_state, status_of
 from tests.support.objects import pod, rolling, template
 from tests.support.sets import daemon_set, node, revisions, shape, taint
 
@@ -12,11 +12,13 @@ from tests.support.sets import daemon_set, node, revisions, shape, taint
 async def observe(api):
     history, images = await revisions(api)
     pods = await api.list(Pod)
-    settled = len({image(each) for each in pods}) == 1 and len({stage(each) for each in pods}) == 1
+    settled = (
+        len({image(each) for each in pods}) == 1 and len({pod_state(each) for each in pods}) == 1
+    )
     return {
         "status": [status_of(each) for each in await api.list(DaemonSet)],
         "revisions": history,
-        "pods": Counter((image(each), stage(each)) for each in pods),
+        "pods": Counter((image(each), pod_state(each)) for each in pods),
         "nodes": "".join(sorted(node_of(each)[-1] for each in pods)) if settled else None,
         "shapes": [shape(each, images) for each in sorted(pods, key=node_of) if settled],
     }

@@ -4,7 +4,7 @@ from collections import Counter
 
 from lagproof.controllers.deployment.revisions import HASH_LABEL
 from lagproof.kube import Deployment, EndpointSlice, Pod, ReplicaSet
-from tests.support.lockstep import Suite, image, stage, status_of
+from tests.support.lockstep import Suite, image, pod_state, status_of
 from tests.support.objects import deployment, rolling, service, template
 
 
@@ -40,7 +40,7 @@ async def observe(api):
             )
             for each in await api.list(ReplicaSet)
         },
-        "pods": Counter((image(each), stage(each)) for each in pods.values()),
+        "pods": Counter((image(each), pod_state(each)) for each in pods.values()),
         "slices": sorted(
             (repr(each.ports), sorted(map(endpoint, each.endpoints)), each.metadata.labels)
             for each in await api.list(EndpointSlice)

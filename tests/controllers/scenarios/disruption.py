@@ -12,14 +12,14 @@ from lagproof.kube import (
     TooManyRequests,
 )
 from tests.support.batch import budget, job
-from tests.support.lockstep import Suite, image, stage, status_of
+from tests.support.lockstep import Suite, image, pod_state, status_of
 from tests.support.objects import deployment, pod, replica_set, rolling, template, workload
 
 
 async def observe(api):
     return {
         "budgets": [status_of(each) for each in await api.list(PodDisruptionBudget)],
-        "pods": Counter((image(each), stage(each)) for each in await api.list(Pod)),
+        "pods": Counter((image(each), pod_state(each)) for each in await api.list(Pod)),
     }
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from lagproof.controllers.job.pods import INDEX
 from lagproof.kube import Job, Pod, now
 from tests.support.batch import exited, indexed_job, job
-from tests.support.lockstep import Suite, stage, status_of
+from tests.support.lockstep import Suite, pod_state, status_of
 from tests.support.objects import WEB, pod
 
 
@@ -19,7 +19,7 @@ async def observe(api):
         meta, spec = pod.metadata, pod.to_dict()["spec"]
         named = (meta.generate_name, spec.get("hostname"), sorted(meta.labels))
         told = (index(pod), meta.labels.get(INDEX), spec["containers"][0].get("env"))
-        return repr((stage(pod), meta.finalizers, bool(meta.controller), named, told))
+        return repr((pod_state(pod), meta.finalizers, bool(meta.controller), named, told))
 
     statuses = [status_of(each) for each in await api.list(Job)]
     return {"job": statuses, "pods": Counter(map(summary, await api.list(Pod)))}
@@ -114,7 +114,7 @@ async def replaced_after_the_back_off(play):
     await play.create(job())
     await fail(play, ago=0)
     await play.compare(until=lambda state: state["job"][0].get("active"))
-    ended, new = sorted(await play.ours.api.list(Pod), key=stage)
+    ended, new = sorted(await play.ours.api.list(Pod), key=pod_state)
     failed_at = ended.status.container_statuses[0].state.terminated.finished_at
     assert new.metadata.creation_timestamp - failed_at >= timedelta(seconds=10)
 

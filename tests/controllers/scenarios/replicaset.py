@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import timedelta
 
 from lagproof.kube import ConfigMap, Event, Namespace, Pod, ReplicaSet, now
-from tests.support.lockstep import Suite, image, stage, status_of
+from tests.support.lockstep import Suite, image, pod_state, status_of
 from tests.support.objects import WEB, pod, replica_set, template
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -14,7 +14,7 @@ def describe(each):
     meta = each.metadata
     owners = [(o.kind, o.name, o.controller, o.block_owner_deletion) for o in meta.owner_references]
     held = sorted(meta.labels.items()), sorted(meta.annotations.items()), meta.finalizers
-    return repr((meta.generate_name or meta.name, image(each), stage(each), owners, held))
+    return repr((meta.generate_name or meta.name, image(each), pod_state(each), owners, held))
 
 
 async def observe(api):
@@ -63,7 +63,9 @@ async def deleted_in_order(play, owner=None, **pods):
     await play.both("begin", begin)
     for gone in range(1, len(pods)):
         await scale(play, len(pods) - gone)
-        left = {p.metadata.name for p in await play.ours.api.list(Pod) if stage(p) != "terminating"}
+        left = {
+            p.metadata.name for p in await play.ours.api.list(Pod) if pod_state(p) != "terminating"
+        }
         assert left == set(list(pods)[gone:])
 
 

@@ -1,5 +1,5 @@
 from lagproof.kube import PersistentVolumeClaim, Pod, StatefulSet
-from tests.support.lockstep import Suite, stage, status_of
+from tests.support.lockstep import Suite, pod_state, status_of
 from tests.support.objects import pod, template
 from tests.support.sets import DATA, revisions, shape, stateful_set
 
@@ -24,7 +24,7 @@ async def observe(api):
     return {
         "status": [status(each) for each in await api.list(StatefulSet)],
         "revisions": history,
-        "pods": {name(each): (each.spec.containers[0].image, stage(each)) for each in pods},
+        "pods": {name(each): (each.spec.containers[0].image, pod_state(each)) for each in pods},
         "shapes": {name(each): shape(each, images) for each in pods},
         "claims": {name(each): claim(each) for each in await api.list(PersistentVolumeClaim)},
     }
@@ -46,7 +46,7 @@ async def finish(play):
             await side.kubelet.set_ready(each)
 
     def due(each):  # A finished pod is the controller's to move.
-        return stage(each) in ("new", "started", "terminating")
+        return pod_state(each) in ("new", "started", "terminating")
 
     while await play.pods(advance, None, None, where=due, key=name):
         pass

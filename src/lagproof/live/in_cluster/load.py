@@ -25,7 +25,7 @@ from .http1 import Connection
 
 # Seconds. Each report has the pod's time, from which lagproof matches clocks.
 _REPORT_INTERVAL = 0.1
-_RESOLVE_EVERY = 5
+_RESOLVE_EVERY = 5  # Seconds between DNS lookups of the address.
 _UNREACHABLE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN, errno.ETIMEDOUT)
 
 

@@ -17,7 +17,7 @@ from .netlink import Netlink
 
 _NODE_IP = "10.244.0.1"
 _SERVICES = "10.96.0.0"
-_PREFIX = 16
+_PREFIX_LENGTH = 16
 _CARRIER_TIMEOUT = 5.0
 
 _NODE_SETTINGS = {
@@ -42,9 +42,9 @@ class NodeNetwork:
             os.close(here)
         for name in ("lo", "void0", "void1"):
             self._netlink.set_up(name)
-        self._netlink.add_address("void0", _NODE_IP, _PREFIX)
+        self._netlink.add_address("void0", _NODE_IP, _PREFIX_LENGTH)
         # A connect to a cluster IP needs a route before a DNAT rule can send it to a pod.
-        self._netlink.add_route("void0", _SERVICES, _PREFIX, _NODE_IP)
+        self._netlink.add_route("void0", _SERVICES, _PREFIX_LENGTH, _NODE_IP)
 
     def add_pod(self, ip: str, netns: int) -> None:
         """Give a pod its address. The caller is in the pod's namespace, which `netns` names."""
@@ -55,7 +55,7 @@ class NodeNetwork:
             self._netlink.set_up(port)
             pod.set_up("lo")
             pod.set_up("eth0")
-            pod.add_address("eth0", ip, _PREFIX)
+            pod.add_address("eth0", ip, _PREFIX_LENGTH)
             self._netlink.add_route(port, ip, 32, _NODE_IP)
             # The kernel notices carrier in the background. A SYN sent before that is dropped,
             # and retried only a second later.

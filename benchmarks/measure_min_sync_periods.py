@@ -1,6 +1,6 @@
 """Run `lagproof measure` on a real node at several values of minSyncPeriod, beside the true lag.
 
-    python -m benchmarks.measure_floors [SECONDS...] [--mode nftables]
+    python -m benchmarks.measure_min_sync_periods [SECONDS...] [--mode nftables]
 
 The true lag is found without lagproof: the API server's audit log says when a deletion came, and
 `nft monitor` when the rules changed. The real node needs root and `tools/real-cluster install`.

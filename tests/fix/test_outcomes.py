@@ -23,7 +23,7 @@ def held_until_sigkill(*lost):
     return rollout(*busy, f.Killed(22, "old"), *lost, signal=14.0)
 
 
-def test_not_while_a_measured_gap_remains(app):
+def test_the_outcome_is_not_fixed_while_a_measured_gap_remains(app):
     gap = rollout(signal=12.5)  # Nothing is lost, but the pod stops before the worst lag is over.
     fixed = run_fix(app(), STALE, *[gap] * 9)
     assert (fixed.last.verdict, fixed.outcome, fixed.verdict) == ("pass", "not-fixed", "fail")
@@ -31,7 +31,7 @@ def test_not_while_a_measured_gap_remains(app):
     assert run_fix(app(), STALE, PASSED).outcome == "fixed"
 
 
-def test_not_while_a_pod_is_killed_with_connections_in_use(app):
+def test_the_outcome_is_not_fixed_while_a_pod_is_killed_with_connections_in_use(app):
     fixed = run_fix(app(), STALE, held_until_sigkill())
     assert (fixed.last.verdict, fixed.outcome) == ("pass", "app-only")
     assert run_fix(app(), STALE, rollout(f.Killed(22, "old"), signal=14.0)).outcome == "fixed"
@@ -49,7 +49,7 @@ def test_the_grace_period_also_covers_the_servers_own_drain_time_out(app, capsys
     assert run(["check", "--strict", *fixed.files]) == 0
 
 
-def test_not_if_check_would_object_to_the_edit(app):
+def test_the_outcome_is_not_fixed_if_check_would_object_to_the_edit(app):
     cold = [*PASSED, request(5.5, 5.5, "refused", "new", connected=False)]
     path = app(readinessProbe=None, lifecycle=sleeping(4))
     fixed = run_fix(path, cold, expected=[404])  # With that, only a TCP probe can be written.
