@@ -169,8 +169,7 @@ def pre_stop_of(container: Container) -> LifecycleHandler | None:
 
 
 def action_of(handler: LifecycleHandler | Probe | None) -> str | None:
-    """The field's name, as a manifest spells it."""
+    """The action that a hook or probe uses, as a manifest spells it, such as `httpGet`."""
     written = to_builtins(handler) or {}
-    return next(
-        (k for k in ("sleep", "exec", "httpGet", "tcpSocket", "grpc") if k in written), None
-    )
+    actions = ("sleep", "exec", "httpGet", "tcpSocket", "grpc")
+    return next((action for action in actions if action in written), None)

@@ -42,7 +42,7 @@ class Plan:
     written_pod: Pod  # The template as the user wrote it.
     roles: ContainerRoles
     left_out: dict[str, str]  # The containers that do not run, each with the reason.
-    workload: Rollable  # As it is rehearsed.
+    workload: Rollable  # The workload after the changes that a rehearsal needs.
     size: Size
     service: Service
     port: ServicePort
@@ -62,7 +62,7 @@ class Plan:
 
     @property
     def containers(self) -> list[Container]:
-        """All that run."""
+        """Every container that runs, init containers first."""
         return [*self.pod.spec.init_containers, *self.pod.spec.containers]
 
     @property
@@ -74,7 +74,7 @@ class Plan:
         return self.selection.workload.error(at, problem, remedy)
 
     def unstartable(self, why: str, container: str = "") -> ManifestError:
-        """An empty `container` is the server."""
+        """The error for a container that cannot start. An empty `container` is the server."""
         remedy = "The command runs on this machine, not in the image. Install it, or "
         if self.images:
             why = " ".join(why.split()).rstrip(".")
@@ -94,11 +94,8 @@ class Plan:
                 environment(self.pod, container, sources, {})
                 volumes(self.pod, container, sources)
             except ConfigError as error:
-                base = (
-                    POD
-                    if error.path[0] == "volumes"
-                    else self.written.container(container.name).path
-                )
+                container_path = self.written.container(container.name).path
+                base = POD if error.path[0] == "volumes" else container_path
                 at, remedy = (*base, *error.path), _missing_config_remedy(error, sources)
                 raise self.selection.workload.error(at, f"{error}.", remedy) from None
 
@@ -213,10 +210,8 @@ def _keep_host_ports(template: Json, written: Pod, server: str, left_out: Collec
 
 def _fit_budgets(budgets: list[PodDisruptionBudget], size: Size, notes: list[str]) -> None:
     share = math.ceil(size.replicas / size.nodes)
-    under = (
-        " and ".join(f"PodDisruptionBudget {each.metadata.name}" for each in budgets)
-        or "no PodDisruptionBudget"
-    )
+    names = [f"PodDisruptionBudget {each.metadata.name}" for each in budgets]
+    under = " and ".join(names) or "no PodDisruptionBudget"
     notes.append(f"the drained node had {share} of the pods (--nodes), under {under}")
     if size.declared and size.replicas != size.declared:
         for each in budgets:
@@ -260,6 +255,7 @@ def service_port(
             f"Service `{service.metadata.name}` has no TCP port{f' `{wanted}`' if wanted else ''}.",
             f"Choose one with --port: {names}." if ports else "Choose another with --service.",
         )
+    # Prefer a port that is named http, then a usual HTTP port, then the first.
     port = min(
         chosen,
         key=lambda port: (

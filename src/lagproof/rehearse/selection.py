@@ -11,16 +11,16 @@ from lagproof.rehearse.options import Options
 from lagproof.workload.feature_gates import as_stored
 from lagproof.workload.model import Workload
 
-_LISTED = 20
+_MAX_NAMES = 20
 
 
 @dataclass(frozen=True)
 class Selection:
     workload: Document
-    services: list[Document]  # Those that select its pods; the first gets the load.
+    services: list[Document]  # The Services that select its pods; the first gets the load.
     config: list[Document]  # The ConfigMaps and Secrets that it may use.
     neighbours: list[Document]  # Everything in its namespace.
-    budgets: list[Document]  # Those that select its pods, if a node is drained.
+    budgets: list[Document]  # The PodDisruptionBudgets that select its pods, if a node is drained.
     relations: Relations
     stored: Document  # The workload without the fields whose feature gates are off.
     gate_notes: list[str]
@@ -59,9 +59,9 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(item)
 
 
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+def _list_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more
 
 
 def _workload(
@@ -69,13 +69,13 @@ def _workload(
 ) -> Document:
     workloads = relations.workloads
     if not workloads:
-        kinds = _some(sorted({each.kind for each in documents})) or "no Kubernetes object"
+        kinds = _list_names(sorted({each.kind for each in documents})) or "no Kubernetes object"
         raise ManifestError(
             "<stdin>" if given == "-" else given,
             f"no workload to rehearse; found {kinds}.",
             "Give the file with your Deployment, StatefulSet or DaemonSet as well.",
         )
-    choices = _some([each.name for each in workloads])
+    choices = _list_names([each.name for each in workloads])
     chosen = [each for each in workloads if wanted is None or wanted.lower() in _names(each)]
     if not chosen:
         raise workloads[0].error(
@@ -88,7 +88,7 @@ def _workload(
             f"Choose one, as in `--workload {chosen[0].name}`.",
         )
     if len(chosen := deduplicate(chosen)) > 1:
-        choices = _some([_names(each)[-1] for each in chosen])
+        choices = _list_names([_names(each)[-1] for each in chosen])
         raise chosen[1].error(
             (),
             f"several workloads are named `{chosen[0].name}`.",
@@ -121,7 +121,7 @@ def _services(
         raise matching[0].error(
             (),
             f"no Service named `{wanted}` selects the pods of `{workload.name}`.",
-            f"Choose one with --service: {_some([each.name for each in matching])}.",
+            f"Choose one with --service: {_list_names([each.name for each in matching])}.",
         )
     return sorted(
         matching,

@@ -19,15 +19,15 @@ _SEVERAL_NODES = 3
 
 @dataclass(frozen=True)
 class Size:
-    declared: int
-    replicas: int
+    declared: int  # The replicas that the manifest or its autoscaler asks for.
+    replicas: int  # The replicas that are rehearsed.
     nodes: int
     placement_matters: bool = False  # The pods cannot simply go to any node.
 
 
 def fit(workload: Rollable, selection: Selection, options: Options, notes: list[str]) -> Size:
     """Changes `workload`, so that its pods fit here and a restart replaces all of them."""
-    _roll_by_itself(workload, notes if options.event == "rollout" else [])
+    _make_rollable(workload, notes if options.event == "rollout" else [])
     # One node is what the measured cases had, and a Deployment's rollout knows nothing of nodes.
     one_node = isinstance(workload, Deployment) and options.event == "rollout"
     nodes = options.nodes or (1 if one_node else _SEVERAL_NODES)
@@ -100,7 +100,7 @@ def _nodes_needed(
 
 
 def _check_local_policy(selection: Selection, options: Options, replicas: int, nodes: int) -> None:
-    """The load comes from every node, and one with no pod would be blamed on the server."""
+    """The load comes from every node, and losses on a node with no pod are not the server's."""
     policy = ("spec", "internalTrafficPolicy")
     if selection.service.get(*policy) != "Local" or options.ingress_lag is not None:
         return
@@ -117,7 +117,7 @@ def _check_local_policy(selection: Selection, options: Options, replicas: int, n
         )
 
 
-def _roll_by_itself(workload: Rollable, notes: list[str]) -> None:
+def _make_rollable(workload: Rollable, notes: list[str]) -> None:
     if isinstance(workload, Deployment):
         if workload.spec.paused:
             workload.spec.paused = False

@@ -22,7 +22,7 @@ from lagproof.rehearse.selection import Selection
 from lagproof.rollout import Rollable
 
 _REFUSED = "Correct it: Kubernetes would refuse it too."
-# All the load comes from one address, so these would send it to one pod.
+# All the load comes from one address, so session affinity would send all of it to one pod.
 _AFFINITY = ("sessionAffinity", "sessionAffinityConfig")
 _VERSIONS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet"), "apps/v1"),
@@ -33,7 +33,7 @@ _VERSIONS = {
 async def submit(
     client: Client, selection: Selection
 ) -> tuple[Rollable, Service, list[PodDisruptionBudget]]:
-    """Nothing acts on the objects yet, so they can be checked just as they were written."""
+    """Creates the objects. No controller runs yet, so they are validated just as written."""
     namespace = selection.namespace
     try:
         with suppress(AlreadyExists):
@@ -54,7 +54,7 @@ async def submit(
 
 
 async def _create_other_services(client: Client, selection: Selection) -> None:
-    """Only for their variables in the pods. With no selector, nothing is routed to them."""
+    """Creates the other Services with no selector, so that pods get their variables."""
     for document in of_kind(selection.neighbours, "Service"):
         if document.get("spec", "clusterIP") == "None" or document.get("spec", "externalName"):
             continue  # These have no address, and so no variables.

@@ -20,7 +20,7 @@ from lagproof.kube import (
 
 logger = logging.getLogger(__name__)
 
-_BACKLOG = 1000
+_BACKLOG = 1000  # The most Events that may wait to be sent.
 _REMEMBERED_OBJECTS = 1024
 _LONGEST_MESSAGE = 1024
 _SEND_TIMEOUT = 10.0

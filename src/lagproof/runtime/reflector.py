@@ -289,12 +289,12 @@ def notify(subscriber: Subscriber[T], change: Change[T]) -> None:
 
 
 def _not_served(resource: Resource) -> NotFound:
-    advice = (
+    message = (
         f"the server has no {resource.plural} in {resource.api_version}: install their "
         "CustomResourceDefinition, or correct the model's `resource`. "
         "If it may be missing, pass `optional=True` to `select`"
     )
-    return NotFound(Status(404, "NotFound", advice))
+    return NotFound(Status(404, "NotFound", message))
 
 
 def _is_permanent(error: Exception) -> bool:

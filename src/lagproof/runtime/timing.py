@@ -10,8 +10,8 @@ from typing import TypeVar
 
 S = TypeVar("S")
 
-_FIRST_PAUSE = 0.4
-_LONGEST_PAUSE = 30.0
+_FIRST_PAUSE = 0.4  # Seconds.
+_LONGEST_PAUSE = 30.0  # Seconds.
 _SLICE = 0.005  # Seconds of work between turns of the event loop.
 _BATCH = 16  # Steps between looks at the clock.
 

@@ -11,8 +11,8 @@ from typing import Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 
 # client-go's limits: each key backs off by itself, and all retries share one budget.
-_FIRST_RETRY = 0.005
-_LONGEST_RETRY = 1000.0
+_FIRST_RETRY = 0.005  # Seconds.
+_LONGEST_RETRY = 1000.0  # Seconds.
 _RETRIES_PER_SECOND = 10
 _RETRY_BURST = 100
 

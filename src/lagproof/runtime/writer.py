@@ -340,11 +340,11 @@ class Writer:
                 live = await self._read_live(obj)
         if isinstance(refusal, NotFound) and live and live.metadata.uid == obj.metadata.uid:
             # The server's 404 is the same as if the object were gone.
-            advice = (
+            message = (
                 f"{obj!r} exists, but not the subresource that was written. For a status, give "
                 "its CRD `subresources: {status: {}}`"
             )
-            raise NotFound(Status(404, "NotFound", advice)) from refusal
+            raise NotFound(Status(404, "NotFound", message)) from refusal
 
     async def _reread(self, obj: T) -> T:
         """Read the object's current state. Raises `NotFound` if it was deleted or replaced."""

@@ -28,11 +28,12 @@ class Image:
     def from_json(cls, inspected: Any) -> Self:
         config = inspected.get("Config") or {}
         entrypoint = config.get("Entrypoint") or ()
+        variables = (pair.partition("=") for pair in config.get("Env") or ())
         return cls(
             inspected["Id"],
             () if entrypoint == [""] else entrypoint,  # [""] clears an inherited ENTRYPOINT.
             config.get("Cmd") or (),
-            dict(pair.partition("=")[::2] for pair in config.get("Env") or ()),
+            {name: value for name, _, value in variables},
             config.get("User") or "",
             _signal_name(config.get("StopSignal") or ""),
         )

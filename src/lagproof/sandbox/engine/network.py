@@ -14,6 +14,7 @@ from .client import Engine
 from .processes import visible_pid
 
 _LOOPBACK = "127.0.0.1"
+_CLOSED_PORT = 1  # Nothing listens here, so a refusal shows that the pod IP is reachable.
 _REFUSAL_TIMEOUT = 1  # Seconds to wait for a connection to a closed port to fail.
 
 
@@ -49,11 +50,11 @@ class PauseContainer:
             return False
         try:
             with socket.socket(type=socket.SOCK_DGRAM) as route:
-                route.connect((self.ip, 1))
+                route.connect((self.ip, _CLOSED_PORT))
                 local = ipaddress.ip_address(route.getsockname()[0])
             if local in ipaddress.ip_network((self.ip, self.prefix_length), strict=False):
                 async with asyncio.timeout(_REFUSAL_TIMEOUT):
-                    (await connect(socket.socket(), (self.ip, 1))).close()
+                    (await connect(socket.socket(), (self.ip, _CLOSED_PORT))).close()
         except OSError as error:
             return isinstance(error, ConnectionRefusedError)
         return False
