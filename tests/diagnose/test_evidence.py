@@ -148,3 +148,13 @@ def test_what_is_ignored_hides_nothing_else():
 def test_ignoring_the_reason_for_which_a_run_ended_early_does_not_pass_it():
     facts = safe(f.InconclusiveReason(20, "pod-not-ready"))[:-1]
     assert outcome(facts, ignored=["pod-not-ready"])[::2] == ("inconclusive", "run-incomplete")
+
+
+def test_a_route_that_outlasted_the_lag_because_we_were_held_up_is_not_the_users_fault():
+    late, stalled = request(13.5, 13.5, "refused", connected=False), f.Stalled(11, 0.4)
+
+    def verdict(*facts):
+        return diagnose(rollout(*facts, signal=13.4, unrouted=13.6)).verdict
+
+    assert (verdict(late, stalled), verdict(late)) == ("inconclusive", "fail")
+    assert verdict(late, stalled, request(12, 13.45, "closed")) == "fail"

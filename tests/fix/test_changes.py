@@ -276,3 +276,9 @@ def test_the_wording_of_a_finding_decides_nothing(app, facts, monkeypatch):
     with_words = decisions()
     monkeypatch.setattr(support, "diagnose", without_words)
     assert decisions() == with_words
+
+
+def test_no_surge_is_forced_on_pods_that_hold_a_host_port(app):
+    ports = [{"containerPort": 8080, "hostPort": 8080}]
+    fixed = run_fix(app(ports=ports, spec={"strategy": {"type": "Recreate"}}), NO_POD)
+    assert (fixed.outcome, fixed.changes) == ("not-fixed", [])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from lagproof.diagnose import engine_delays, streams
 from lagproof.diagnose.evidence import ClusterEvidence, RunEvidence
-from lagproof.diagnose.run import Run
+from lagproof.diagnose.run import NEVER, Run
 from lagproof.diagnose.truncation import short_bodies
 from lagproof.recording import facts as f
 from lagproof.recording.codes import InconclusiveCode
@@ -36,7 +36,7 @@ def inconclusive_reasons(evidence: RunEvidence, ignored: Collection[str] = ()) -
     """Ignored reasons are returned too, but they do not hide the ones that follow."""
     run, losses = evidence.run, evidence.losses
     found = [*run.all(Reason), *_busy_machine(run), *engine_delays.late_starts(evidence)]
-    found += _own_timeout(evidence)
+    found += (*_own_timeout(evidence), *_late_routes(evidence))
     if failed := losses.get("baseline"):
         reason = f"{len(failed)} requests failed before the rollout began"
         remedy = "Get the request to succeed with no rollout first."
@@ -76,6 +76,25 @@ def _own_timeout(evidence: RunEvidence) -> Iterator[Reason]:
         )
         remedy = "Give --request-timeout the seconds that your clients wait."
         yield Reason(lost[0].at, "request-timeout", reason, remedy, lost[0].pod)
+
+
+def _late_routes(evidence: RunEvidence) -> Iterator[Reason]:
+    """Every lost request took a route that would have been gone, had lagproof not been held up."""
+    run, lost = evidence.run, [x for each in evidence.losses.values() for x in each]
+
+    def took_late_route(request: f.Request) -> bool:
+        deleted = run.pods[request.pod].deleted if request.pod else NEVER
+        held_up = sum(s.seconds for s in run.all(f.Stalled) if deleted <= s.at <= request.at)
+        # With no ready pod, a route to a terminating one lasts longer for a good reason.
+        had_others = all(run.ready.during(deleted, request.at))
+        overdue = request.at - deleted - run.worst_lag > _LATE
+        return bool(held_up and had_others and overdue and not request.reused)
+
+    if lost and all(map(took_late_route, lost)):
+        reason = (
+            "lagproof was held up, and requests were lost only on routes that outlasted the lag"
+        )
+        yield Reason(lost[0].at, "machine-busy", reason, _REDUCE_LOAD)
 
 
 def fell_behind(requests: Sequence[f.Request]) -> list[float]:

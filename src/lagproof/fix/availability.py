@@ -73,12 +73,12 @@ def _obstacle(draft: Draft, remedy: KeepCapacity) -> str:
             return "An autoscaler or --replicas sets the number."
         if workload.get("spec", "volumeClaimTemplates"):
             return "A new replica gets an empty volume: first make sure that the app replicates."
-    if workload.kind == "DaemonSet":
-        containers = workload.entries(*POD, "containers")
-        ports = (port for container in containers for port in workload.entries(*container, "ports"))
-        if workload.get(*POD, "hostNetwork") or any(workload.get(*p, "hostPort") for p in ports):
-            return "First give up the host's ports, which two pods of a node cannot share."
-    elif any(workload.get(*v, "persistentVolumeClaim") for v in workload.entries(*POD, "volumes")):
+    ports = (port for each in draft.plan.written.containers for port in each.entries("ports"))
+    if workload.get(*POD, "hostNetwork") or any(workload.get(*p, "hostPort") for p in ports):
+        return "Two pods of a node cannot share the host's ports, so a new pod needs a free node."
+    if workload.kind != "DaemonSet" and any(
+        workload.get(*v, "persistentVolumeClaim") for v in workload.entries(*POD, "volumes")
+    ):
         return "First make sure that two pods can share its PersistentVolumeClaim."
     return ""
 

@@ -44,6 +44,10 @@ def _from_run(evidence: RunEvidence, _lost: Lost) -> Finding | None:
             f"The preStop hook failed after {hook.at - hook.began:.2f} s, and the stop signal "
             f"followed at once: {hook.detail}"
         )
+        if run.setup.sandbox != "container":
+            message += (
+                " (It ran with this machine's programs. For the image's: --sandbox container.)"
+            )
         remedies = _sleep_instead(advisor, hook.container or workload.container)
     others = (other.location for other in workload.others if other.name == hook.container)
     at = next(others, workload.locations.pre_stop)
