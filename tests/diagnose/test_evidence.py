@@ -90,9 +90,10 @@ def test_our_own_time_out_is_not_blamed_on_the_server():
     assert outcome(safe(slow, f.ContainerExited(16, "old", 0))) == ("fail", "cut-in-flight")
 
 
-def test_a_pod_that_was_ready_too_soon_does_not_pass_because_the_load_missed_it():
+@pytest.mark.parametrize("client", ["fresh", "keepalive"])
+def test_a_pod_that_was_ready_too_soon_does_not_pass_because_the_load_missed_it(client):
     early, in_time = (f.ServedFrom(at, "new", first_tried=4) for at in (4.1, 4))
-    assert outcome(safe(early)) == ("inconclusive", "route-gap-untested")
+    assert outcome(safe(early, clients=[client])) == ("inconclusive", "route-gap-untested")
     assert outcome(safe(in_time)) == ("pass",)
 
 
@@ -158,3 +159,41 @@ def test_a_route_that_outlasted_the_lag_because_we_were_held_up_is_not_the_users
 
     assert (verdict(late, stalled), verdict(late)) == ("inconclusive", "fail")
     assert verdict(late, stalled, request(12, 13.45, "closed")) == "fail"
+
+
+def test_requests_that_all_ended_before_the_deletion_prove_nothing():
+    early = [fact for fact in safe() if not (isinstance(fact, f.Request) and fact.at == 9.99)]
+    assert outcome([*early, request(9, 9.1, "ok")]) == ("inconclusive", "too-few-requests")
+
+
+@pytest.mark.parametrize(
+    ("restarted", "cause"), [(True, "cut-in-flight"), (False, "container-crashed")]
+)
+def test_a_crash_explains_no_loss_once_the_pod_has_served_again(restarted, cause):
+    crash = [f.ContainerExited(3, "old", 1, container="logs")]
+    if restarted:
+        crash.append(f.ContainerStarted(3.1, "old", container="logs"))
+    assert outcome(safe(*crash, request(14.9, 15.1, "closed"))) == ("fail", cause)
+
+
+def test_ignoring_crashes_covers_one_that_lost_nothing():
+    assert outcome(safe(f.ContainerExited(30, "new", 1)), ignored=["container-crashed"]) == (
+        "pass",
+    )
+
+
+def test_ignoring_a_blocked_drain_does_not_pass_a_run_in_which_no_pod_stopped():
+    before = [fact for fact in safe() if fact.at < 10 or isinstance(fact, f.RunFinished)]
+    facts = [*before, f.DrainBlocked(9, ["web"], f.SourceLocation("web.yaml", 1))]
+    assert outcome(facts) == ("fail",)
+    assert outcome(facts, ignored=["drain-blocked"]) == ("inconclusive", "no-pod-replaced")
+
+
+def test_one_slow_request_to_a_new_pod_is_not_taken_for_a_slow_start():
+    slow = request(5.1, 10.1, "timeout", "new")
+    quick, held = (
+        [request(at, at + took, "ok", "new", status=200) for at in (5.2, 5.3)] for took in (0.02, 4)
+    )
+    assert outcome(safe(slow, *quick)) == ("inconclusive", "unexplained", "request-timeout")
+    assert outcome(safe(slow, *held)) == ("fail", "not-ready")
+    assert outcome(safe(slow, *quick, RACE), ignored=["stale-connection"])[0] == "inconclusive"

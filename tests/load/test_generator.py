@@ -15,10 +15,10 @@ COLD = b"HTTP/1.1 503 Cold\r\nContent-Length: 0\r\n\r\n"
 
 
 @asynccontextmanager
-async def generator(server, clients=("fresh",), paths=("/",), rate=200):
+async def generator(server, clients=("fresh",), paths=("/",), rate=200, ingress=False):
     replies = asyncio.Queue()
     targets = [p.Target("GET", path) for path in paths]
-    config = p.Configure(EPOCH, "web", rate, list(clients), targets, [])
+    config = p.Configure(EPOCH, "web", rate, list(clients), targets, [], ingress=ingress)
     async with asyncio.TaskGroup() as tasks:
         load = Generator(config, tasks, replies.put_nowait)
         load.handle(p.Route([server.backend]))
@@ -121,12 +121,15 @@ async def test_a_request_meets_the_stop_signal_by_a_route_or_a_pooled_connection
     assert len(extra) == reached
 
 
-@pytest.mark.parametrize(("client", "extra"), [("fresh", 1), ("keepalive", 0)])
-async def test_a_new_connection_takes_a_route_in_its_last_moment(servers, client, extra):
+@pytest.mark.parametrize(
+    ("client", "ingress", "extra"),
+    [("fresh", False, 1), ("keepalive", False, 0), ("keepalive", True, 1)],
+)
+async def test_a_request_takes_a_route_in_its_last_moment(servers, client, ingress, extra):
     old, new = servers
     old.answer_all()
     new.answer_all()
-    async with generator(old, [client], rate=1) as (handle, replies):
+    async with generator(old, [client], rate=1, ingress=ingress) as (handle, replies):
         handle(p.Send(3600))
         await replies.get()
         handle(p.Route([new.backend]))

@@ -10,6 +10,8 @@ import pytest
 
 from lagproof.cli.commands import run
 from lagproof.recording import jsonl
+from lagproof.rehearse import Rehearsal
+from tests.fix.support import plan_for
 from tests.rehearse.support import CASES, LAGPROOF
 from tests.support.facts import request, rollout
 
@@ -64,6 +66,22 @@ def test_a_broken_standard_output_gives_no_traceback_and_never_status_1(
     os.close(stdout)
     assert (done.returncode, "Traceback" in done.stderr) == (status, False)
     assert json.loads(Path("out.json").read_text())["verdict"] == "fail"
+
+
+def test_a_standard_output_that_was_closed_gives_no_traceback(recording):
+    script = ["sh", "-c", '"$@" >&-', "-", *LAGPROOF, "report", recording, "--json", "-"]
+    done = subprocess.run(script, capture_output=True, text=True)
+    assert (done.returncode, "FAIL" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+def test_copies_that_cannot_be_written_do_not_lose_the_first_verdict(recording, monkeypatch):
+    async def rehearse(documents, _paths, options, _recorder):
+        os.close(os.open("out", os.O_CREAT))  # Where the folder for the copies was to be.
+        return Rehearsal(await plan_for(documents, options), jsonl.load(FAILED, ""), str)
+
+    monkeypatch.setattr("lagproof.commands.rehearse.rehearse", rehearse)
+    assert run(["rehearse", str(CASES / "graceful.yaml"), "--fix", "out", "--json", "a.json"]) == 2
+    assert json.loads(Path("a.json").read_text())["verdict"] == "fail"
 
 
 def test_an_endless_or_oversized_recording_is_refused(recording, monkeypatch, capsys):

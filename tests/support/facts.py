@@ -39,7 +39,7 @@ def rollout(*extra, signal=SIGNAL, accepted=None, turned_away=None, unrouted=12.
         f.PodAdded(3, "new", "web-new"),
         f.RulesSynced(5, ["old", "other", "new"]),
         request(7, 7.02, "ok", "new", status=200),
-        *(request(at, at + 0.02, "ok", status=200) for at in (8.1, 8.2, 8.3)),
+        *(request(at, at + 0.02, "ok", status=200) for at in (8.1, 8.2, 9.99)),
         f.PodDeleted(DELETED, "old", 30),
         f.EndpointsChanged(DELETED + 0.01, ["other", "new"]),
         f.SignalSent(signal, "old", "SIGTERM", handled=True),

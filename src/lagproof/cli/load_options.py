@@ -91,7 +91,7 @@ load_options = stacked(
     option(
         "--request-timeout SECONDS",
         "How long a client waits.  [default: 5 s more than the slowest answer with no rollout]",
-        type=Number(0.01, 3600),
+        type=Number(0.1, 3600),
     ),
     option(
         "--expect-status CODE",

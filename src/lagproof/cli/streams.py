@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import sys
 from typing import Any
 
@@ -25,6 +26,11 @@ class _TolerantFile(io.FileIO):
 def tolerate_write_errors() -> None:
     """Otherwise Python, click and rich each exit with 1, which reads as "requests were lost"."""
     for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed. A report to it must fail, but progress not.
+            mode = os.O_RDONLY if name == "stdout" else os.O_WRONLY
+            setattr(
+                sys, name, io.TextIOWrapper(io.FileIO(os.open(os.devnull, mode), closefd=False))
+            )
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             buffer = io.BufferedWriter(_TolerantFile(stream.fileno(), "w", closefd=False))
             # backslashreplace: the locale may lack the letters in a pod's output.
@@ -35,7 +41,7 @@ def tolerate_write_errors() -> None:
 
 
 def status_after_writing(status: int) -> int:
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         stream.flush()
     if not _failures:
         return status

@@ -14,6 +14,7 @@ from lagproof.load.protocol import HTTP_CLIENTS
 from lagproof.recording.recorder import Recorder
 from lagproof.rehearse import Options, Rehearsal, rehearse
 from lagproof.report.progress import progress
+from lagproof.sandbox import SandboxError
 
 
 def run(
@@ -36,7 +37,12 @@ def run(
 
     if copies is None:
         return reporting.report(rehearse_once(documents).facts)
-    fixed = fix(copies, rehearse_once, reporting.diagnose, options)
+    try:
+        fixed = fix(copies, rehearse_once, reporting.diagnose, options)
+    except (manifest.ManifestError, SandboxError):
+        if done:  # A copy could not be written or rehearsed, but the first verdict still holds.
+            reporting.report(done[0].facts)
+        raise
     return reporting.report(done[-1].facts, fixed)
 
 

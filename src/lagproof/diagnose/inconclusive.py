@@ -36,7 +36,7 @@ def inconclusive_reasons(evidence: RunEvidence, ignored: Collection[str] = ()) -
     """Ignored reasons are returned too, but they do not hide the ones that follow."""
     run, losses = evidence.run, evidence.losses
     found = [*run.all(Reason), *_busy_machine(run), *engine_delays.late_starts(evidence)]
-    found += (*_own_timeout(evidence), *_late_routes(evidence))
+    found += (*_own_timeout(evidence, ignored), *_late_routes(evidence))
     if failed := losses.get("baseline"):
         reason = f"{len(failed)} requests failed before the rollout began"
         remedy = "Get the request to succeed with no rollout first."
@@ -57,19 +57,25 @@ def inconclusive_reasons(evidence: RunEvidence, ignored: Collection[str] = ()) -
     if losses.keys() - set(ignored):
         return found
     # No request that counts was lost. These checks find reasons why that may still prove nothing.
-    for check in (_other_failures, _untested, _too_few_requests):
+    if "drain-blocked" in ignored and not run.deleted_pods and not is_inconclusive():
+        reason, remedy = "the drain evicted no pod", "Rehearse a rollout, or loosen the limit."
+        found.append(Reason(0, "no-pod-replaced", reason, remedy))
+    if "container-crashed" not in ignored and not is_inconclusive():
+        found += _crashes(evidence)
+    for check in (_failed_load_command, _untested, _too_few_requests):
         if not is_inconclusive():
             found += check(evidence)
     return found
 
 
-def _own_timeout(evidence: RunEvidence) -> Iterator[Reason]:
+def _own_timeout(evidence: RunEvidence, ignored: Collection[str]) -> Iterator[Reason]:
     """The user's clients may wait longer than lagproof's default, and then lose nothing."""
     lost = evidence.losses.get("unexplained", ())
     timed_out = all(
         request.outcome == "timeout" and request.connection is not None for request in lost
     )
-    if len(evidence.losses) == 1 and lost and timed_out and not evidence.run.setup.request_timeout:
+    only_cause = evidence.losses.keys() - {*ignored} == {"unexplained"}
+    if only_cause and timed_out and not evidence.run.setup.request_timeout:
         reason = (
             f"{len(lost)} requests got no answer within {lost[0].ended - lost[0].at:.0f} s, which "
             "is lagproof's own time-out"
@@ -80,7 +86,7 @@ def _own_timeout(evidence: RunEvidence) -> Iterator[Reason]:
 
 def _late_routes(evidence: RunEvidence) -> Iterator[Reason]:
     """Every lost request took a route that would have been gone, had lagproof not been held up."""
-    run, lost = evidence.run, [x for each in evidence.losses.values() for x in each]
+    run, lost = evidence.run, [request for each in evidence.losses.values() for request in each]
 
     def took_late_route(request: f.Request) -> bool:
         deleted = run.pods[request.pod].deleted if request.pod else NEVER
@@ -113,16 +119,19 @@ def _busy_machine(run: Run) -> Iterator[Reason]:
         yield Reason(0, "machine-busy", reason, _REDUCE_LOAD)
 
 
-def _other_failures(evidence: RunEvidence) -> Iterator[Reason]:
+def _crashes(evidence: RunEvidence) -> Iterator[Reason]:
     run = evidence.run
     # The run may have ended before a crash had cost anything, unless the pod was stopping anyway.
     crashes = [(p.crash, p.uid) for p in run.pods.values() if p.crash and p.crash.at < p.signalled]
     if isinstance(evidence, ClusterEvidence):
         crashes = [(crash, "") for crash in evidence.timing.crashes[:3]]
-    for crash, pod in () if "container-crashed" in evidence.losses else crashes:
+    for crash, pod in crashes:
         reason = f"no request was lost, but {crash.description}"
         yield Reason(crash.at, "container-failed", reason, "See its output.", pod or None)
-    for ran in run.all(f.CommandRan):
+
+
+def _failed_load_command(evidence: RunEvidence) -> Iterator[Reason]:
+    for ran in evidence.run.all(f.CommandRan):
         if ran.code:
             reason = f"no request of ours was lost, but --load-command exited with {ran.code}"
             yield Reason(ran.at, "load-command-failed", reason, "See its output.")
@@ -161,7 +170,9 @@ def _too_few_requests(evidence: RunEvidence) -> Iterator[Reason]:
             in_all = sum(start <= request.ended and request.at <= end for request in run.requests)
             met = in_all // max(run.workload.replicas, 1)
         else:
-            met = sum(start <= request.ended for request in pod.requests)
+            # Earlier requests count only beside one that the deletion could have affected.
+            ends = [request.ended for request in pod.requests if request.ended >= start]
+            met = len(ends) if max(ends, default=0) >= pod.deleted else 0
         met += sum(stream.at >= start for stream in pod.all(f.StreamEnded))
         was_ready = any(pod.uid in ready for ready in run.ready.during(start, pod.deleted))
         if met < _FEWEST and was_ready:
@@ -173,7 +184,7 @@ def _too_few_requests(evidence: RunEvidence) -> Iterator[Reason]:
 def _untested_start(run: Run) -> Iterator[Reason]:
     """A Ready pod failed our test requests, and the load's new connections merely missed it."""
     for tested in run.all(f.ServedFrom):
-        if tested.at > tested.first_tried and "fresh" in run.setup.clients:
+        if tested.at > tested.first_tried:
             reason = (
                 f"{run.pods[tested.pod].name} was Ready {tested.at - tested.first_tried:.3f} s "
                 "before it could serve, but no request happened to reach it"

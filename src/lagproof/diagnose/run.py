@@ -143,6 +143,26 @@ class Pod(Container):
         since = max(self.signalled, self.killed - POOL_CYCLE)
         return any(request.kept and request.ended > since for request in self.requests)
 
+    def is_down(self, request: f.Request) -> bool:
+        """Whether the request met a crash: after it, and before the pod had served again."""
+        spans = self._down_spans
+        return any(
+            start <= request.ended + EXIT_NOTICE and request.at <= end for start, end in spans
+        )
+
+    @cached_property
+    def _down_spans(self) -> list[tuple[float, float]]:
+        spans = []
+        for container in (self, *self.others.values()) if self.crash else ():
+            stops = container.shutdown_started_at if container is self else self.deleted
+            own = (e for e in container.all(f.ContainerExited) if e.reason or e.at < stops)
+            for failure in (*container.all(f.Unhealthy), *own):
+                if container.crash and failure.at >= container.crash.at:
+                    restart = container.when(f.ContainerStarted, since=failure.at)
+                    served = (r.ended for r in self.requests if r.at >= restart and not r.lost)
+                    spans.append((failure.at, min(served, default=NEVER)))
+        return spans
+
     @cached_property
     def first_served(self) -> dict[int, float]:
         """When the pod first served each kind of request."""

@@ -29,7 +29,7 @@ from lagproof.report.fix import FixResult, Step
 _ROUNDS = 3  # The most times that the copies are edited and rehearsed again.
 _HELPED = 0.75  # Counts vary by chance, so an edit has helped only if it left less than this share.
 _SIZED = (PreStopSleep, GracePeriod)  # The remedies that could be repeated with larger values.
-Tried = dict[tuple[str, type[Remedy]], int]  # For each cause and kind of remedy, the loss before.
+Tried = dict[tuple[str, type[Remedy], str], int]  # By cause, kind and container: the loss before.
 
 
 def fix(
@@ -48,7 +48,7 @@ def fix(
         findings = _to_fix(diagnosis, edited=bool(changes))
         if changes and diagnosis.verdict == "pass":
             # `check` must find neither a cause that was edited nor one that the edits brought in.
-            skip = (known - {cause for cause, _ in tried}) | {each.cause for each in findings}
+            skip = (known - {cause for cause, *_ in tried}) | {each.cause for each in findings}
             findings += (each for each in _check(last.plan, diagnosis) if each.cause not in skip)
         draft = _propose(Draft(diagnosis, last.plan, options, findings), tried)
         steps = draft.steps
@@ -124,7 +124,7 @@ def _without_failed_remedies(finding: Finding, draft: Draft, tried: Tried) -> Fi
     """An edit is made again, with new values, only if it clearly helped the time before."""
     lost, kept = finding.lost or draft.diagnosis.lost, []
     for remedy in finding.remedies:
-        key = finding.cause, type(remedy)
+        key = finding.cause, type(remedy), getattr(remedy, "container", "")
         if not isinstance(remedy, _SIZED) or key not in tried or lost < _HELPED * tried[key]:
             kept.append(remedy)
             tried[key] = lost

@@ -170,10 +170,10 @@ class Generator:
         return request
 
     async def _send_scheduled(self, client: BaseClient, target: int, due: float) -> None:
-        if client.kind == "fresh":
+        if routed := self._is_routed_each_time(client):
             self._send_early(client, target)
         request = await self._send(client, target, due)
-        if client.kind != "fresh" and not request.reused:  # Only now is it known to have connected.
+        if not routed and not request.reused:  # Only now is it known to have connected.
             self._send_early(client, target)
 
     def _send_early(self, client: BaseClient, target: int) -> None:
@@ -188,8 +188,12 @@ class Generator:
     def _send_last_request(self, backend: Backend) -> None:
         """Without this, a request would take a route in its last moment only by luck."""
         for target, client in dict.fromkeys(self._target_clients):
-            if self._requests and client.kind == "fresh":
-                self._requests.create_task(self._send(client, target, None, to=backend))
+            if self._requests and self._is_routed_each_time(client):
+                self._requests.create_task(self._send(self._direct, target, None, to=backend))
+
+    def _is_routed_each_time(self, client: BaseClient) -> bool:
+        """An ingress chooses a pod for every request, even one on a kept-alive connection."""
+        return client.kind == "fresh" or (self._config.ingress and isinstance(client, Client))
 
     async def _send_before_signal(self, pod: str) -> None:
         """Without this, a short request would be in flight at the stop signal only by luck."""

@@ -109,6 +109,12 @@ def scope(diagnosis: Diagnosis) -> dict[str, list[str]]:
         f"from {listed(setup.clients)} clients",
         f"{setup.sandbox} sandbox: {setup.sandbox_reason}",
     ]
+    run = diagnosis.run
+    if (
+        new := [pod.added for pod in run.pods.values() if pod.added > run.rollout]
+    ) and run.requests:
+        watched = run.requests[-1].at - min(new)
+        done.append(f"the first new pod ran for {watched:.0f} s; a later crash would not show")
     return {"Rehearsed": [*done, *setup.notes], "Not modelled": setup.not_modelled}
 
 

@@ -66,13 +66,19 @@ class Container:
     def locate(self, *path: str | int) -> SourceLocation:
         return locate(self.workload.document, *self.path, *path)
 
-    def port(self, name_or_number: str | int | None) -> int | None:
+    def port(self, name_or_number: object) -> int | None:
         """The port's number, if the container declares a port of this name or number."""
-        ports = (self.workload.document.block(*at) for at in self.entries("ports"))
-        fitting = (
-            p for p in ports if name_or_number in (p.get("name", ""), p.get("containerPort"))
-        )
-        return next((port.get("containerPort") for port in fitting), None)
+        return self._ports.get(name_or_number)
+
+    @cached_property
+    def _ports(self) -> dict[object, int]:
+        document = self.workload.document
+        return {
+            key: number
+            for at in reversed(self.entries("ports"))
+            if isinstance(number := document.get(*at, "containerPort"), int)
+            for key in (number, document.text(*at, "name") or number)
+        }
 
     @property
     def name(self) -> str:
@@ -138,8 +144,9 @@ class Container:
     def command_line(self) -> CommandLine:
         """`command` replaces both ENTRYPOINT and CMD, and `args` replaces only CMD."""
         document, image = self.workload.document, self.image
+        env = environment(document, self.path, None)  # `$(NAME)` never sees the image's variables.
         command, args = (
-            tuple(expand(word, self.context.env) for word in document.words(*self.path, key))
+            tuple(expand(word, env) for word in document.words(*self.path, key))
             for key in ("command", "args")
         )
         if command:

@@ -21,8 +21,13 @@ class ContainerRoles:
 
 
 def roles_for(workload: Workload, target_port: int | str | None) -> ContainerRoles:
-    holders = (each for each in workload.containers if each.port(target_port))
-    return _behind(next(holders, _annotated(workload) or workload.containers[0]))
+    return _behind(_port_holder(workload, target_port))
+
+
+def _port_holder(workload: Workload, target_port: object) -> Container:
+    usable = isinstance(target_port, int | str)
+    holders = (each for each in workload.containers if usable and each.port(target_port))
+    return next(holders, None) or _annotated(workload) or workload.containers[0]
 
 
 def all_roles(workload: Workload) -> list[ContainerRoles]:
@@ -30,11 +35,12 @@ def all_roles(workload: Workload) -> list[ContainerRoles]:
     if not workload.services:
         listening = (c for c in workload.containers if _has_port(c) or c.get("readinessProbe"))
         return [_behind(each) for each in listening]
-    return [
-        roles_for(workload, service.get(*port, "targetPort") or service.get(*port, "port"))
+    holders = (
+        _port_holder(workload, service.get(*port, "targetPort") or service.get(*port, "port"))
         for service in workload.services
         for port in _request_ports(service, "spec") or [("spec", "ports", 0)]
-    ]
+    )
+    return [_behind(each) for each in dict.fromkeys(holders)]
 
 
 def carries_requests(service: Document) -> bool:

@@ -17,11 +17,10 @@ def cause_of(request: Request, run: Run) -> CauseName:
     if request.ended < run.rollout:
         return "baseline"
     if request.pod is None:
-        pods = run.pods.values()
-        crashed = (pod.crash.at <= request.at < pod.deleted for pod in pods if pod.crash)
+        crashed = (pod.is_down(request) for pod in run.pods.values() if request.at < pod.deleted)
         return "container-crashed" if any(crashed) else "no-endpoints"
     pod = run.pods[request.pod]
-    if pod.crash and pod.crash.at <= request.ended + EXIT_NOTICE:
+    if pod.is_down(request):
         return "container-crashed"
     if stopped_first(request, pod, run):
         return "sidecar-stopped-first"
@@ -31,11 +30,22 @@ def cause_of(request: Request, run: Run) -> CauseName:
         return _on_stopping_pod(request, pod, run)
     if request.reused and request.unread:
         return "stale-connection"
+    if _was_merely_slow(request, pod, run):
+        return "unexplained"
     if pod.added >= run.rollout and request.at <= pod.first_served.get(request.target, request.at):
         return "not-ready"
     if _suggests_overload(request) and _was_short_of_pods(request, run):
         return "overload"
     return "unexplained"
+
+
+def _was_merely_slow(request: Request, pod: Pod, run: Run) -> bool:
+    """It timed out on a pod that served most of the next few requests as quickly as ever."""
+    if request.outcome != "timeout" or request.connection is None:
+        return False
+    following = [other for other in pod.requests if request.at < other.at < request.ended][:3]
+    usual = 2 * run.normal_latency + QUEUED
+    return sum(not each.lost and each.ended - each.at < usual for each in following) >= 2
 
 
 def stopped_first(request: Request, pod: Pod, run: Run) -> str | None:
