@@ -161,6 +161,7 @@ def missing_program(server):
 def rehearse(name, load):
     server = SERVERS[name]
     options = f"--sandbox namespaces --lag 0.1 --min-sync-period 0 {server.loads[load]}"
+    options += " --feature-gate ContainerStopSignals"  # It stands in for an image's STOPSIGNAL.
     arguments = shlex.split(f"{options} -- {server.command}")
     return rehearsal.rehearse("-", *arguments, input=manifest(server, load), cwd=HERE)
 

@@ -63,7 +63,7 @@ def kubeconfigs(tmp_path_factory):
 def scenarios():
     paths = Path(__file__).with_name("scenarios").glob("*.py")
     # Jobs first: they mostly wait, and the others can use that time.
-    for path in sorted(paths, key=lambda path: (path.prefix != "job", path.prefix)):
+    for path in sorted(paths, key=lambda path: (path.stem != "job", path.stem)):
         suite = importlib.import_module(f"tests.controllers.scenarios.{path.stem}").suite
         for script in suite.scenarios:
             name = f"{path.stem}.{script.__name__}"

@@ -26,11 +26,25 @@ def rolling_two_at_once(kind):
 
 @pytest.mark.parametrize(("gates", "signal"), [((), "SIGTERM"), (SIGNALS_ON, "SIGQUIT")])
 async def test_the_stop_signal_that_is_recorded_is_the_one_that_is_sent(plan_for, gates, signal):
-    # Outside the container sandbox, the STOPSIGNAL that this image's name implies is not sent.
-    workload = deployment(pod=LINUX, image="nginx", **QUITS)
+    workload = deployment(pod=LINUX, **QUITS)
     plan = await plan_for(service(), workload, feature_gates=gates)
     assert plan.describe().stop_signal == signal
     assert (plan.container.lifecycle.stop_signal or "SIGTERM") == signal
+
+
+@pytest.mark.parametrize(
+    ("image", "chosen", "signal"),
+    [
+        ("nginx:1.27", {}, "SIGQUIT"),
+        ("shop/nginx", {}, "SIGTERM"),
+        ("nginx", {"command": ["serve"]}, "SIGTERM"),
+    ],
+)
+async def test_an_official_images_stop_signal_is_sent_without_the_image(
+    plan_for, image, chosen, signal
+):
+    plan = await plan_for(service(), deployment(image=image), **chosen)
+    assert plan.describe().stop_signal == signal
 
 
 async def test_a_stop_signal_needs_the_pods_operating_system(plan_for):

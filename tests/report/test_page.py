@@ -161,7 +161,7 @@ def test_each_endpoint_list_and_each_container_has_a_row(show):
         "route: node-2, for 2.00 s",
     ]
     assert "The proxy on node-2 led there until 2.00 s" in page.inner_text(".story")
-    page.get_by_text("Later").click()
+    page.get_by_role("button", name="Later").click()
     assert "this request: cut: no close frame" in page.inner_text(".story")
 
 

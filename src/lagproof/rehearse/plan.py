@@ -28,6 +28,7 @@ from lagproof.rehearse.selection import Selection
 from lagproof.rehearse.sizing import Size, fit
 from lagproof.rollout import Rollable
 from lagproof.sandbox import Image
+from lagproof.workload.model import Container as WrittenContainer
 from lagproof.workload.model import Workload, locate
 from lagproof.workload.roles import ContainerRoles
 
@@ -111,7 +112,6 @@ class Plan:
         server = self.roles.server
         summary = server.summary(self.size.replicas, self.roles.proxy_container, argv)
         others = tuple(each for each in summary.others if each.name not in self.left_out)
-        # Only the container sandbox has the image, and so its STOPSIGNAL.
         signal = stop_signal(self.container.lifecycle, image.stop_signal if image else "")
         return msgspec.structs.replace(summary, others=others, stop_signal=signal)
 
@@ -144,6 +144,10 @@ def make_plan(
     written_pod, workload = Pod.from_dict(workload.spec.template), copy.deepcopy(workload)
     _adapt(workload.spec.template, roles.server.name, server_port(roles, port), left_out, options)
     _keep_host_ports(workload.spec.template, written_pod, roles.server.name, left_out)
+    if sandbox != "container":
+        replaced = roles.server if options.command else None
+        own = [c for c in written.containers if c is not replaced and c.name not in left_out]
+        _use_known_image_signals(workload.spec.template["spec"], own, notes)
     size = fit(workload, selection, options, notes)
     if others := [each.name for each in selection.services[1:]]:
         notes.append(
@@ -188,6 +192,19 @@ def _adapt(
         container.pop("args", None)
         if port:
             container["env"] = [{"name": "PORT", "value": str(port)}, *container.get("env", ())]
+
+
+def _use_known_image_signals(
+    pod: Json, containers: list[WrittenContainer], notes: list[str]
+) -> None:
+    """The image is not run, but an official image's name tells its STOPSIGNAL."""
+    by_name = {each["name"]: each for each in (*pod["initContainers"], *pod["containers"])}
+    for container in containers:
+        signal, spec = container.image_signal, by_name[container.name]
+        if signal not in (None, "SIGTERM") and not container.get("lifecycle", "stopSignal"):
+            spec["lifecycle"] = {**(spec.get("lifecycle") or {}), "stopSignal": signal}
+            pod["os"] = {"name": "linux"}  # The API accepts a stopSignal only with this.
+            notes.append(f"container {container.name} was stopped with {signal}, as its image is")
 
 
 def _keep_host_ports(template: Json, written: Pod, server: str, left_out: Collection[str]) -> None:
