@@ -186,10 +186,13 @@ async def test_restarts_back_off():
     assert node.times(f.ContainerStarted) == [0, 1, 12, 33, 74]
 
 
-async def test_with_no_probe_a_pod_is_ready_when_the_node_notices_that_it_runs():
-    async with running("serve", timing=KUBELET) as node:
+@pytest.mark.parametrize(
+    ("probes", "ready"), [({}, 0.74), ({"readinessProbe": run("check")}, 1.46)]
+)
+async def test_with_no_probe_the_relists_phase_gives_a_server_no_time_to_start(probes, ready):
+    async with running("serve", timing=KUBELET, **probes) as node:
         await node.until(5)
-    assert (node.times(f.ContainerStarted), node.times(f.ReadinessChanged)) == ([0.55], [1.46])
+    assert (node.times(f.ContainerStarted), node.times(f.ReadinessChanged)) == ([0.55], [ready])
 
 
 async def test_readiness_is_tried_at_the_first_two_syncs_and_then_by_its_period():

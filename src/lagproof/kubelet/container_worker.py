@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lagproof.kube import Container, Pod
@@ -130,12 +131,21 @@ class ContainerWorker:
             await run.exited.wait()
         return run.code
 
+    async def _until_seen_running(self) -> None:
+        """With no probe, only the relist's phase holds a pod back. That is chance on a real node,
+        and a server must not pass because it happened to start in time."""
+        containers = (*self._pod.spec.containers, *self._pod.spec.sidecars)
+        probed = any(each.readiness_probe or each.startup_probe for each in containers)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if probed else self._node.timing.soonest_ready):
+                await self._node.next_relist()
+
     async def _check(self, run: ContainerRun, restarts: int) -> None:
         """Run postStart and the probes, and stop the container when one of them fails."""
         failed, hook_passed = None, await run.post_start()
         self.launched.set()
         if hook_passed:
-            await self._node.next_relist()
+            await self._until_seen_running()
             self._status.running(restarts)
             failed = self._spec.startup_probe
             if await run.starts_up():

@@ -10,6 +10,8 @@ from lagproof.recording.facts import InconclusiveReason
 from lagproof.recording.recorder import Recorder
 from lagproof.sandbox import ContainerSandbox, Sandbox
 
+_SYNC = 0.05  # Seconds that even a kube-proxy with no lag takes to write its rules.
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -22,6 +24,11 @@ class Timing:
     teardown: float = 0  # From the process's end to the removal of its address.
     report: float = 0  # From there to the pod's last status.
     eager: bool = True  # Until a probe first passes, try it far more often than its period.
+
+    @property
+    def soonest_ready(self) -> float:
+        """From a process's start to a route, if a relist comes at once: two steps and a sync."""
+        return self.react + self.report + _SYNC
 
 
 # Measured on Kubernetes 1.34 with containerd. These delays decide whether an endpoint change has to
