@@ -9,15 +9,13 @@ from lagproof import controllers
 from lagproof.apiserver import ApiServer
 from lagproof.kube import Client
 from lagproof.kubelet import KUBELET, NodeAgent, NodeContext, Scheduler
+from lagproof.kubelet.context import SYNC_SECONDS
 from lagproof.proxy import ServiceProxy, Table
 from lagproof.proxy.sync import Dataplane
 from lagproof.proxy.tracker import Changes
 from lagproof.runtime import Manager, background
 
-# The time that kube-proxy takes to write a few rules. It is part of the lag, and also delays the
-# start of minSyncPeriod.
-_SYNC_SECONDS = 0.05
-_NFT_SECONDS = 0.015  # The part of that time which writing our nftables rules really takes.
+_NFT_SECONDS = 0.015  # The part of SYNC_SECONDS which writing our nftables rules really takes.
 _MARGIN = 0.03  # Seconds. More than timers drift over a few sync periods.
 
 # Installs a routing table on the node of that name.
@@ -59,7 +57,7 @@ class _Node:
 
     def keep_real_time(self, lag: float, min_sync_period: float, phase: float) -> None:
         """`phase` is the fraction of a relist period by which its kubelet follows the first's."""
-        self._sync_seconds = min(lag, _SYNC_SECONDS)
+        self._sync_seconds = min(lag, SYNC_SECONDS)
         self.proxy.pace(min_sync_period=min_sync_period, lag=lag - self._sync_seconds)
         self._context.pace(replace(KUBELET, phase=KUBELET.phase + phase * KUBELET.relist))
 
@@ -106,7 +104,7 @@ class Cluster:
             node.keep_real_time(lag, min_sync_period, phase=number / len(self._nodes))
         if not (min_sync_period and (busy := self._nodes[1:])):
             return
-        sync = min(lag, _SYNC_SECONDS)
+        sync = min(lag, SYNC_SECONDS)
         period, delay = min_sync_period + sync, lag - sync
         for number, node in enumerate(busy):
             start = (delay - _MARGIN - period * number / len(busy)) % period

@@ -10,7 +10,9 @@ from lagproof.recording.facts import InconclusiveReason
 from lagproof.recording.recorder import Recorder
 from lagproof.sandbox import ContainerSandbox, Sandbox
 
-_SYNC = 0.05  # Seconds that even a kube-proxy with no lag takes to write its rules.
+# The time that kube-proxy takes to write a few rules. It is part of the lag, and also delays the
+# start of minSyncPeriod.
+SYNC_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Timing:
     @property
     def soonest_ready(self) -> float:
         """From a process's start to a route, if a relist comes at once: two steps and a sync."""
-        return self.react + self.report + _SYNC
+        return self.react + self.report + SYNC_SECONDS
 
 
 # Measured on Kubernetes 1.34 with containerd. These delays decide whether an endpoint change has to
